@@ -233,11 +233,3 @@ bool gguf_string(const struct gguf_value *value, size_t i, struct str *out)
     *out = ((const struct str *)value->data)[i];
     return true;
 }
-
-void gguf_release(const void *data, uint64_t bytes)
-{
-    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)data % page;
-
-    if (bytes >= lead + page)
-        madvise((char *)data + lead, (bytes - lead) / page * page, MADV_DONTNEED);
-}

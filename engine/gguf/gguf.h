@@ -70,6 +70,3 @@ const struct gguf_tensor *gguf_tensor(const struct gguf *file, const char *name)
 bool gguf_int(const struct gguf_value *value, size_t i, int64_t *out);
 bool gguf_float(const struct gguf_value *value, size_t i, double *out);
 bool gguf_string(const struct gguf_value *value, size_t i, struct str *out);
-
-/* Gives the whole pages inside a stretch of the mapping back to the kernel. They stay readable. */
-void gguf_release(const void *data, uint64_t bytes);

@@ -44,6 +44,22 @@ void mapping_populate(struct stretch stretch)
     madvise(pages.start, pages.bytes, MADV_POPULATE_READ);
 }
 
+void mapping_populate_huge(struct stretch stretch)
+{
+    struct pages pages = pages_of(stretch);
+
+    madvise(pages.start, pages.bytes, MADV_HUGEPAGE);
+    madvise(pages.start, pages.bytes, MADV_POPULATE_READ);
+}
+
+void mapping_release(struct stretch stretch)
+{
+    uintptr_t page = (uintptr_t)getpagesize(), lead = -(uintptr_t)stretch.data % page;
+
+    if (stretch.bytes >= lead + page)
+        madvise((char *)stretch.data + lead, (stretch.bytes - lead) / page * page, MADV_DONTNEED);
+}
+
 bool mapping_lock(struct stretch stretch, struct error *err)
 {
     struct pages pages = pages_of(stretch);

@@ -8,6 +8,7 @@
 
 struct part {
     struct stretch stretch;
+    void (*populate)(struct stretch);
     struct errand errand;
 };
 
@@ -20,10 +21,11 @@ struct preload {
 
 static void read_piece(void *context, size_t task)
 {
-    const struct stretch *whole = context;
+    const struct part *part = context;
     uint64_t at = task * TASK_BYTES;
 
-    mapping_populate((struct stretch){ (const char *)whole->data + at, MIN(TASK_BYTES, whole->bytes - at) });
+    part->populate(
+        (struct stretch){ (const char *)part->stretch.data + at, MIN(TASK_BYTES, part->stretch.bytes - at) });
 }
 
 static void keep_lead(struct preload *p)
@@ -31,19 +33,19 @@ static void keep_lead(struct preload *p)
     while (p->n_posted < p->n && p->lead_bytes <= p->wanted_lead_bytes) {
         struct part *part = &p->parts[p->n_posted++];
 
-        part->errand =
-            (struct errand){ read_piece, &part->stretch, .n_tasks = DIV_UP(part->stretch.bytes, TASK_BYTES) };
+        part->errand = (struct errand){ read_piece, part, .n_tasks = DIV_UP(part->stretch.bytes, TASK_BYTES) };
         crew_post(p->crew, &part->errand);
         p->lead_bytes += part->stretch.bytes;
     }
 }
 
-struct preload *preload_start(const struct stretch stretches[], size_t n, int n_readers)
+struct preload *preload_start(const struct stretch stretches[], size_t n, int n_readers,
+                              void (*populate)(struct stretch))
 {
     struct preload *p = xcalloc(1, sizeof *p + n * sizeof *p->parts);
 
     for (; p->n < n; p->n++) {
-        p->parts[p->n].stretch = stretches[p->n];
+        p->parts[p->n] = (struct part){ .stretch = stretches[p->n], .populate = populate };
         p->wanted_lead_bytes += stretches[p->n].bytes / LEAD_SHARE;
     }
     p->crew = crew_start("dsd-read", n_readers);

@@ -202,7 +202,7 @@ static struct preload *start_reading(const struct model *m)
         tensors = xgrow(tensors, &capacity, n + 1, sizeof *tensors);
         tensors[n++] = (struct stretch){ b->tensor->data, b->tensor->bytes };
     }
-    struct preload *preload = preload_start(tensors, n, N_READERS);
+    struct preload *preload = preload_start(tensors, n, N_READERS, mapping_populate_huge);
     free(tensors);
     return preload;
 }
@@ -221,7 +221,7 @@ static bool load_weights(struct model *m, struct preload *preload, bool (*progre
         if (!team_run(m->team, load_next, &loading, err) || !offload_load(m, b->tensor, err))
             return false;
         if (m->plan.mesh.tp > 1 && !binding_is_hosted(m, b))
-            gguf_release(b->tensor->data, b->tensor->bytes);
+            mapping_release((struct stretch){ b->tensor->data, b->tensor->bytes });
         loaded = MIN(loaded + b->tensor->bytes, m->info.weight_bytes); /* a drafter may need a second embedding */
         if (progress && !progress(user, loaded))
             return error_set(err, ERR_UNAVAILABLE, "loading was stopped");

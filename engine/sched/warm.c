@@ -26,5 +26,5 @@ struct preload *warm_start(struct stretch table, enum engram_mode mode, uint64_t
         return NULL;
     log_info("warming %s of the Engram table's %s%s", size_text(part.bytes).text, size_text(table.bytes).text,
              part.bytes < table.bytes ? "; the other rows will come from the disk, which is slower" : "");
-    return preload_start(&part, 1, N_READERS);
+    return preload_start(&part, 1, N_READERS, mapping_populate);
 }

@@ -61,7 +61,7 @@ static void a_stretch_is_in_memory_when_its_turn_comes_and_far_ones_are_not(void
     for (size_t i = 0; i < N_STRETCHES; i++)
         stretches[i] = (struct stretch){ file + 8 * i * STRETCH_BYTES + i, STRETCH_BYTES };
 
-    struct preload *preload = preload_start(stretches, N_STRETCHES, 4);
+    struct preload *preload = preload_start(stretches, N_STRETCHES, 4, mapping_populate_huge);
     for (int i = 0; i < N_STRETCHES / 2; i++) {
         preload_next(preload);
         assert_true(mapping_resident_share(stretches[i]) == 1);

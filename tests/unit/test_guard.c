@@ -42,7 +42,8 @@ static void a_read_past_the_new_end_is_survived_and_remembered(void **state)
     assert_true(guard && unlink(path) == 0 && fstat(fd, &before) == 0 && guard_check(guard, &err));
 
     assert_int_equal(ftruncate(fd, 0), 0);
-    struct preload *preload = preload_start(&(struct stretch){ file->shards->data, bytes.len }, 1, 2);
+    struct preload *preload =
+        preload_start(&(struct stretch){ file->shards->data, bytes.len }, 1, 2, mapping_populate_huge);
     preload_next(preload);
     preload_stop(preload);
     xthread_create(&reader, "reader", read_last_byte, file->shards);

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "engine/backend/cpu/products/jobs.h"
 #include "engine/backend/cpu/products/products.h"
-#include "engine/gguf/gguf.h"
+#include "engine/gguf/mapping.h"
 
 #define ROOM_BYTES ((size_t)64 << 20) /* small matrices share a block, and so its huge pages */
 #define LARGE_TABLE_BYTES ((size_t)128 << 20)
@@ -102,7 +102,7 @@ static void copy_bands(void *context, int task, int thread)
         matrix.data = band_source(c, band - within);
         c->kernels->arrange(band_target(c, band), c->layout, &matrix, (int)within * BAND);
     }
-    gguf_release(band_source(c, first), band_source(c, end) - band_source(c, first));
+    mapping_release((struct stretch){ band_source(c, first), band_source(c, end) - band_source(c, first) });
 }
 
 static bool add_block(struct cpu *cpu, size_t stride, struct error *err)
@@ -160,7 +160,7 @@ static bool copy_weight(struct cpu *cpu, struct weight *weight, enum layout layo
     c.n_bands = c.bands_per_matrix * weight->count;
     pool_run(cpu->pool, (int)DIV_UP(c.n_bands, c.bands_per_task), copy_bands, &c);
     /* The kernel maps a page's neighbours with it, and some of those had been released. */
-    gguf_release(weight->data, matrix_bytes(weight, LAYOUT_FILE) * weight->count);
+    mapping_release((struct stretch){ weight->data, matrix_bytes(weight, LAYOUT_FILE) * weight->count });
     weight->layout = weight_layout(layout, c.node_stride);
     weight->data = c.out;
     copies->budget -= matrix_bytes(weight, layout) * weight->count;
@@ -182,7 +182,7 @@ static bool list_experts(struct device *dev, struct weight *weight, size_t strid
 void products_release_table(const struct weight *table)
 {
     if (matrix_bytes(table, LAYOUT_FILE) >= LARGE_TABLE_BYTES)
-        gguf_release(table->data, matrix_bytes(table, LAYOUT_FILE));
+        mapping_release((struct stretch){ table->data, matrix_bytes(table, LAYOUT_FILE) });
 }
 
 bool products_load(struct device *dev, struct weight *weight, enum weight_use use, const void *source,
