@@ -60,7 +60,7 @@ struct device {
     /* Aligned to 256 bytes, with any contents. */
     void *(*alloc)(struct device *dev, size_t bytes, struct error *err);
     /* Completes `weight`, whose type and shape are set, from `source`: bytes of a file mapping, in the file's layout,
-     * that outlive the device. A back end that copies them calls gguf_release as it goes. */
+     * that outlive the device. A back end that copies them calls mapping_release as it goes. */
     bool (*load)(struct device *dev, struct weight *weight, enum weight_use use, const void *source, struct error *err);
 
     /* Between these two, ops compute nothing and touch no array; they only note the scratch memory that they would

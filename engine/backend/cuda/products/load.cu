@@ -10,7 +10,7 @@ extern "C" {
 #include "base/alloc.h"
 #include "base/crew.h"
 #include "engine/gguf/codebooks.h"
-#include "engine/gguf/gguf.h"
+#include "engine/gguf/mapping.h"
 }
 
 constexpr size_t TASK_BYTES = 512 << 10;
@@ -186,7 +186,7 @@ static void upload_cells(cuda_device *cuda, struct crew *crew, char *to, const s
         crew_finish(crew, &errand);
         cuda_copy(cuda, to + r.first * r.cell_bytes, room.pinned, room.bytes, cudaMemcpyHostToDevice);
         if (const size_t before = bytes_before(&r, r.first); spent)
-            gguf_release(r.source + before, bytes_before(&r, r.first + r.n) - before);
+            mapping_release({ r.source + before, bytes_before(&r, r.first + r.n) - before });
     }
 }
 
