@@ -126,6 +126,7 @@ struct usage {
     int prompt_tokens, cached_tokens, output_tokens;
     int drafted_tokens, accepted_tokens; /* guesses that were verified, and those of them that are in the output */
     int reasoning_tokens;                /* among the output */
+    int prefilled_tokens;                /* of the prompt: those that this job has computed */
 };
 
 struct timings {

@@ -7,8 +7,15 @@ struct usage job_usage(const struct job *job)
 {
     int n_prompt = (int)job->prompt.tokens.n;
 
-    return (struct usage){ n_prompt,       job->route.start, job->n_tokens - n_prompt,
-                           job->n_drafted, job->n_accepted,  job->n_reasoning };
+    return (struct usage){
+        .prompt_tokens = n_prompt,
+        .cached_tokens = job->route.start,
+        .prefilled_tokens = MIN(job->position, n_prompt) - job->route.start,
+        .output_tokens = job->n_tokens - n_prompt,
+        .drafted_tokens = job->n_drafted,
+        .accepted_tokens = job->n_accepted,
+        .reasoning_tokens = job->n_reasoning,
+    };
 }
 
 struct timings job_timings(const struct job *job, double now_ms)

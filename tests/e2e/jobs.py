@@ -38,7 +38,10 @@ def cached(result):
 
 
 def prefilled(result):
-    return result["usage"]["prompt_tokens"] - cached(result)
+    """Of a job that got through its prompt."""
+    usage = result["usage"]
+    assert usage["cached_tokens"] + usage["prefilled_tokens"] == usage["prompt_tokens"]
+    return usage["prefilled_tokens"]
 
 
 def outcome(client, job_id):

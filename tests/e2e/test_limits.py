@@ -87,6 +87,14 @@ def test_more_max_tokens_than_the_context_holds_are_clamped_and_not_refused(star
     assert result["finish"] == "length" and len(ENDLESS["tokens"]) + len(result["tokens"]) == 48
 
 
+def test_a_prompt_is_counted_as_cached_or_prefilled_as_far_as_it_came(start):
+    client = start().connect()
+    for request, counts in (({}, (0, 40)), ({}, (39, 1)), ({"deadline_ms": 0}, (0, 0))):
+        usage = client.call("generate", tokens=[5] * 40, max_tokens=3, **request)["usage"]
+        assert (usage["cached_tokens"], usage["prefilled_tokens"]) == counts
+    assert client.call("status")["totals"]["prefilled_tokens"] == 41
+
+
 def test_the_manual_lists_every_limit_that_is_a_setting(build):
     usage = subprocess.run([build / "dsd", "--help"], capture_output=True, text=True, check=True).stdout
     table = (ROOT / "docs/operations.md").read_text().split("\n## Limits\n")[1].split("\n## ")[0]
