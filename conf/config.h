@@ -20,7 +20,7 @@ struct number_list {
 struct gateway_config {
     const char *start, *listen; /* `listen` is NULL if none was given */
     const char *hosts, *origins;
-    int64_t body_bytes, depth, connections, idle_ms;
+    int64_t body_bytes, depth, values, connections, idle_ms;
     const char *pid_file, *log_file; /* flags of dsd-gateway alone */
 };
 
@@ -58,8 +58,8 @@ struct config {
     int64_t max_jobs, max_client_jobs, max_held_bytes;
     int64_t max_connections, max_hello_bytes, max_hello_ms;
     int64_t max_request_bytes, max_values, max_objects, max_depth;
-    int64_t max_stops, max_stop_bytes, max_schema_bytes, max_notify_bytes;
-    int64_t max_backlog_bytes, max_polls, log_bytes;
+    int64_t max_stops, max_stop_bytes, max_schema_bytes, max_schema_steps, max_notify_bytes;
+    int64_t max_backlog_bytes, max_unread_bytes, max_polls, max_gguf_entries, log_bytes;
     struct gateway_config gateway;
     struct plan_config plan;
 };

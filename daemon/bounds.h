@@ -12,8 +12,5 @@
 #define LIMIT_UNSENT_BYTES (4u << 20)
 #define LIMIT_UNPREPARED_BYTES (64u << 20) /* of requests that the engine has not yet accepted or answered */
 
-/* Past this much unread output a result gives way to an error. It lets the largest result queue behind another. */
-#define LIMIT_UNSENT_RESULT_BYTES (SCORE_MAX_LOGIT_BYTES + (64u << 20))
-
 /* Holds parameters that have passed their table to the settings. */
 bool bounds_check(const msgpack_object *params, const struct config *config, struct error *err);

@@ -33,11 +33,13 @@ void connection_fail(struct connection *connection, uint32_t id, const struct er
 
 bool connection_respond(struct connection *connection, uint32_t id, struct pack *message)
 {
+    size_t limit = (size_t)connection->server->config->max_unread_bytes;
     struct error err;
 
-    if (connection->outbox.bytes > LIMIT_UNSENT_RESULT_BYTES) {
-        error_format(&err, ERR_BUSY, "the result was dropped, because more than %s of earlier ones is unread",
-                     size_text(LIMIT_UNSENT_RESULT_BYTES).text);
+    if (connection->outbox.bytes > limit) {
+        error_format(&err, ERR_BUSY,
+                     "the result was dropped, because more than %s of earlier ones is unread (max-unread)",
+                     size_text(limit).text);
         connection_fail(connection, id, &err);
         pack_free(message);
         return false;
@@ -116,7 +118,9 @@ static bool serve_message(struct connection *connection)
 
 static bool takes_requests(const struct connection *connection)
 {
-    size_t most_unsent = connection->grant.scope ? LIMIT_UNSENT_BYTES : limits_of(connection).bytes;
+    const struct config *c = connection->server->config;
+    size_t most_unsent =
+        (size_t)MIN(connection->grant.scope ? LIMIT_UNSENT_BYTES : c->max_hello_bytes, c->max_unread_bytes);
 
     return connection->inflow == INFLOW_OPEN && connection->outbox.bytes < most_unsent &&
            connection->unprepared_bytes < LIMIT_UNPREPARED_BYTES;

@@ -379,7 +379,7 @@ static struct biasing read_biasing(const msgpack_object *params, struct arena *a
     };
 }
 
-static struct demands read_demands(const msgpack_object *params, struct arena *arena)
+static struct demands read_demands(const msgpack_object *params, const struct config *config, struct arena *arena)
 {
     const msgpack_object *choice = field(params, "tool_choice");
     bool names_tool = choice && !value_str(choice).data;
@@ -392,6 +392,7 @@ static struct demands read_demands(const msgpack_object *params, struct arena *a
         .one_call = !field_bool(params, "parallel_tool_calls", true),
         .limits_thinking = field(params, "thinking_budget"),
         .thinking_budget = field_int(params, "thinking_budget", 0),
+        .schema_steps = config->max_schema_steps,
     };
 }
 
@@ -421,7 +422,7 @@ struct request *request_new(enum request_kind kind, const msgpack_object *params
     request->cache_owner = arena_str(&request->arena, str_of(connection->grant.cache_owner)).data;
     request->client = arena_str(&request->arena, text_or(field_str(params, "client"), connection->client)).data;
     request->biasing = read_biasing(params, &request->arena);
-    request->demands = read_demands(params, &request->arena);
+    request->demands = read_demands(params, config, &request->arena);
     request->supersede = copy_text(&request->arena, params, "supersede").data;
     request->stops = copy_texts(&request->n_stops, field(params, "stop"), &request->arena);
     return request;

@@ -70,6 +70,7 @@ struct engine_config server_engine_config(const struct config *config, const cha
         .context = (int)config->context,
         .chunk = (int)config->chunk,
         .history_tokens = (int)config->history,
+        .gguf_entries = (int)config->max_gguf_entries,
         .max_jobs = (int)config->max_jobs,
         .max_client_jobs = (int)config->max_client_jobs,
         .stop_limit_ms = (int)config->stop_limit_ms,

@@ -44,6 +44,7 @@ struct engine_config {
     int context;        /* 0: the model's, or the most that fits */
     int chunk;          /* most prompt rows in a step; 0: by device */
     int history_tokens; /* the pool that all slots and checkpoints share; 0: by free memory */
+    int gguf_entries;   /* keys, and tensors, that a file may have; 0: GGUF_ENTRIES */
     const char *cache_dir;
 
     /* What engine_retune can change: */

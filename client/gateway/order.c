@@ -7,9 +7,7 @@
 #include "client/gateway/api.h"
 #include "engine/text/json.h"
 
-/* As the daemon's own limits: a prompt of a million token ids, or a chat of 50,000 messages, passes. */
-#define MAX_LEXEMES (4u << 20)
-#define MAX_CONTAINERS (256u << 10)
+#define VALUES_PER_CONTAINER 16 /* an object takes far more memory than a number */
 #define MAX_PENALTY_WINDOW 16384
 #define LEAST_BIAS (-100)
 
@@ -225,18 +223,24 @@ void order_read_prompt(struct order *order, const struct node *body)
 
 /* ---- The whole */
 
-static bool parse_body(json_object **out, struct str text, int max_depth, struct error *err)
+static bool parse_body(json_object **out, struct str text, const struct gateway_config *config, struct error *err)
 {
-    if (json_read_within(out, utf8_without_bom(text), (struct json_limits){ max_depth, MAX_LEXEMES, MAX_CONTAINERS },
-                         err))
+    const struct json_limits limits = { (int)config->depth, (size_t)config->values,
+                                        (size_t)config->values / VALUES_PER_CONTAINER };
+
+    if (json_read_within(out, utf8_without_bom(text), limits, err))
         return json_object_is_type(*out, json_type_object) || error_set(err, ERR_INVALID, "the body must be an object");
-    return error_prefix(err, str_contains(str_of(err->msg), "nested") ? "the body is past gateway-depth" : "the body");
+    if (err->code != ERR_TOO_LARGE)
+        return error_prefix(err, "the body");
+    return error_prefix(err, "the body is past gateway-%s",
+                        str_contains(str_of(err->msg), "nested") ? "depth" : "values");
 }
 
-bool order_read(struct order *order, const struct api *api, struct str body, int max_depth, struct error *err)
+bool order_read(struct order *order, const struct api *api, struct str body, const struct gateway_config *config,
+                struct error *err)
 {
     *order = (struct order){ .input = json_object_new_object(), .options = json_object_new_object() };
-    if (!parse_body(&order->body, body, max_depth, err))
+    if (!parse_body(&order->body, body, config, err))
         return false;
     const struct node root = { .value = order->body, .err = err };
     err->code = ERR_NONE;

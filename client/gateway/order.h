@@ -3,6 +3,7 @@
 
 #include "client/gateway/cutter.h"
 #include "client/gateway/node.h"
+#include "conf/config.h"
 
 struct api;
 
@@ -16,7 +17,8 @@ struct order {
 
 /* An option that constrains the output is passed on or refused by name, and other unknown fields are ignored. Ranges
  * are left to the daemon. Call order_free afterwards, even on failure. */
-bool order_read(struct order *order, const struct api *api, struct str body, int max_depth, struct error *err);
+bool order_read(struct order *order, const struct api *api, struct str body, const struct gateway_config *config,
+                struct error *err);
 void order_free(struct order *order);
 
 /* ---- For the APIs */

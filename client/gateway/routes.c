@@ -17,7 +17,7 @@ static bool answer(struct exchange *x, json_object *document)
 
 static bool read_order(struct exchange *x, struct error *err)
 {
-    bool ok = order_read(&x->order, x->route->api, buf_str(&x->body), (int)x->gateway->config->gateway.depth, err);
+    bool ok = order_read(&x->order, x->route->api, buf_str(&x->body), &x->gateway->config->gateway, err);
 
     buf_free(&x->body);
     return ok;

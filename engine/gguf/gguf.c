@@ -21,7 +21,7 @@ struct open_file {
     struct arena arena;
     struct header first;
     struct map tensors; /* by name */
-    size_t tensor_capacity;
+    size_t tensor_capacity, max_entries;
 };
 
 static bool map_shard(struct gguf_shard *shard, struct error *err)
@@ -58,7 +58,8 @@ static bool read_shard(struct open_file *f, size_t i, struct header *header, str
 {
     struct gguf_shard *shard = &f->file.shards[i];
 
-    if (!map_shard(shard, err) || !header_parse(header, (struct str){ shard->data, shard->bytes }, &f->arena, err))
+    if (!map_shard(shard, err) ||
+        !header_parse(header, (struct str){ shard->data, shard->bytes }, f->max_entries, &f->arena, err))
         return false;
     shard->header_bytes = header->bytes;
 
@@ -148,9 +149,15 @@ static void index_tensors(struct open_file *f, struct findings *findings)
 
 struct gguf *gguf_open(const char *path, struct findings *findings)
 {
+    return gguf_open_within(path, GGUF_ENTRIES, findings);
+}
+
+struct gguf *gguf_open_within(const char *path, size_t max_entries, struct findings *findings)
+{
     struct open_file *f = xcalloc(1, sizeof *f);
 
     f->file.complete = true;
+    f->max_entries = max_entries;
     name_shards(&f->file, path);
     for (size_t i = 0; i < f->file.n_shards; i++)
         add_shard(f, i, findings);

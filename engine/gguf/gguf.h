@@ -8,6 +8,7 @@
 #include "engine/gguf/quant.h"
 
 #define GGUF_MAX_DIMS 4
+#define GGUF_ENTRIES 65536 /* keys, and tensors, that one shard may have by default */
 
 enum gguf_type {
     GGUF_U8,
@@ -59,6 +60,8 @@ struct gguf {
 /* Opens the model that `path` is any shard of, and adds all that is wrong with its files to `findings`. Returns NULL
  * if there is no metadata to look at. After any error, do not read tensor data. */
 struct gguf *gguf_open(const char *path, struct findings *findings);
+/* The same, with another limit than GGUF_ENTRIES. */
+struct gguf *gguf_open_within(const char *path, size_t max_entries, struct findings *findings);
 void gguf_close(struct gguf *file); /* NULL is fine */
 
 /* NULL if absent. */

@@ -5,7 +5,6 @@
 
 #include "engine/gguf/writer.h"
 
-#define MAX_ENTRIES 65536       /* keys, and tensors, in one file */
 #define MAX_STRINGS (1u << 23)  /* in all of a file's arrays */
 #define MAX_VALUES (1ull << 48) /* in a tensor, so that no size overflows */
 
@@ -166,7 +165,7 @@ static bool place_tensors(struct cursor *c, struct header *h)
     return true;
 }
 
-static bool parse_counts(struct cursor *c, struct header *h)
+static bool parse_counts(struct cursor *c, struct header *h, size_t max_entries)
 {
     if (c->file.len < 4 || memcmp(take(c, 1, 4), "GGUF", 4) != 0)
         return error_set(c->err, ERR_INVALID, "not a GGUF file: it does not start with the magic \"GGUF\"");
@@ -177,18 +176,19 @@ static bool parse_counts(struct cursor *c, struct header *h)
     if (!c->overrun && version != 2 && version != 3)
         return error_set(c->err, ERR_INVALID, "GGUF version %" PRIu64 ": dsd reads little-endian versions 2 and 3",
                          version);
-    if (h->n_tensors > MAX_ENTRIES || h->n_values > MAX_ENTRIES)
-        return error_set(c->err, ERR_INVALID, "damaged header: %zu tensors and %zu keys, where the limit is %d of each",
-                         h->n_tensors, h->n_values, MAX_ENTRIES);
+    if (h->n_tensors > max_entries || h->n_values > max_entries)
+        return error_set(c->err, ERR_INVALID,
+                         "its header has %zu tensors and %zu keys, where the limit is %zu of each (max-gguf-entries)",
+                         h->n_tensors, h->n_values, max_entries);
     return true;
 }
 
-bool header_parse(struct header *out, struct str file, struct arena *arena, struct error *err)
+bool header_parse(struct header *out, struct str file, size_t max_entries, struct arena *arena, struct error *err)
 {
     struct cursor c = { .file = file, .arena = arena, .err = err };
 
     *out = (struct header){ 0 };
-    if (!parse_counts(&c, out))
+    if (!parse_counts(&c, out, max_entries))
         return false;
     out->values = arena_alloc(arena, out->n_values, sizeof *out->values);
     out->tensors = arena_alloc(arena, out->n_tensors, sizeof *out->tensors);

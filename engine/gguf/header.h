@@ -13,7 +13,7 @@ struct header {
 };
 
 /* The result points into `file` and `arena`. */
-bool header_parse(struct header *out, struct str file, struct arena *arena, struct error *err);
+bool header_parse(struct header *out, struct str file, size_t max_entries, struct arena *arena, struct error *err);
 const struct gguf_value *header_value(const struct header *header, const char *key);
 /* Of one element; 0 for strings and arrays. */
 size_t header_type_bytes(enum gguf_type type);

@@ -6,13 +6,18 @@
 #include "base/log.h"
 #include "engine/sched/sched.h"
 
-static bool read_header(struct served *s, const char *path, bool has_text, struct error *err)
+static struct gguf *open_file(const char *path, const struct engine_config *config, struct findings *findings)
+{
+    return gguf_open_within(path, config->gguf_entries ? (size_t)config->gguf_entries : GGUF_ENTRIES, findings);
+}
+
+static bool read_header(struct served *s, const char *path, const struct engine_config *config, struct error *err)
 {
     struct findings findings = { 0 };
 
-    s->file = gguf_open(path, &findings);
+    s->file = open_file(path, config, &findings);
     s->model = s->file ? model_read(s->file, &findings) : NULL;
-    s->text = s->model && has_text ? text_open(s->file, &findings) : NULL;
+    s->text = s->model && config->model ? text_open(s->file, &findings) : NULL; /* built-in shapes have none */
 
     bool ok = findings_check(&findings, err);
     if (ok && findings.n)
@@ -21,7 +26,7 @@ static bool read_header(struct served *s, const char *path, bool has_text, struc
     return ok || error_prefix(err, "%s", path);
 }
 
-static bool read_published_header(struct served *s, struct error *err)
+static bool read_published_header(struct served *s, const struct engine_config *config, struct error *err)
 {
     const struct published_shape shape = { "DeepSeek-V4.1-Flash UD-IQ2_XXS (built-in shapes)", PUBLISHED_LAYERS,
                                            PUBLISHED_EXPERTS, PUBLISHED_BUCKETS, .tp = 1 };
@@ -29,18 +34,19 @@ static bool read_published_header(struct served *s, struct error *err)
 
     if (!published_make(&file, shape, err))
         return false;
-    bool ok = read_header(s, file.path, false, err);
+    bool ok = read_header(s, file.path, config, err);
     close(file.fd);
     free(file.blanks);
     return ok;
 }
 
-static bool read_drafter(struct served *s, const char *path, struct error *err)
+static bool read_drafter(struct served *s, const struct engine_config *config, struct error *err)
 {
+    const char *path = config->draft_model;
     const uint64_t own_bytes = model_info(s->model)->weight_bytes;
     struct findings findings = { 0 };
 
-    s->drafter_file = gguf_open(path, &findings);
+    s->drafter_file = open_file(path, config, &findings);
     if (s->drafter_file)
         model_add_drafter(s->model, s->drafter_file, &findings);
     s->drafter_bytes = model_info(s->model)->weight_bytes - own_bytes;
@@ -52,9 +58,9 @@ static bool read_drafter(struct served *s, const char *path, struct error *err)
 
 bool served_read(struct served *s, const struct engine_config *config, struct error *err)
 {
-    return (config->model ? read_header(s, config->model, true, err) : read_published_header(s, err)) &&
+    return (config->model ? read_header(s, config->model, config, err) : read_published_header(s, config, err)) &&
            route_allows(s->model, config->prefill, err) &&
-           (config->spec != SPEC_DSPARK || read_drafter(s, config->draft_model, err));
+           (config->spec != SPEC_DSPARK || read_drafter(s, config, err));
 }
 
 bool served_place(struct placement *out, const struct served *s, const struct engine_config *config,

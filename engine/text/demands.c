@@ -26,7 +26,7 @@ static struct rule *compile_once(struct compilation *c, struct rule **rule, cons
 {
     if (!*rule) {
         json_object *schema = json_tokener_parse(text);
-        int64_t steps = SCHEMA_MAX_STEPS;
+        int64_t steps = SCHEMA_STEPS;
 
         *rule = schema_compile(schema, (struct schema_options){ .object = true }, &steps, c->arena, c->err);
         json_object_put(schema);
@@ -124,7 +124,8 @@ static bool compile_tools(struct compilation *c, struct rule **out, struct str t
 bool demands_compile(struct answer_rules *out, const struct demands *demands, struct str tools, struct arena *arena,
                      struct error *err)
 {
-    struct compilation c = { .demands = demands, .steps = SCHEMA_MAX_STEPS, .arena = arena, .err = err };
+    int64_t steps = demands->schema_steps ? demands->schema_steps : SCHEMA_STEPS;
+    struct compilation c = { .demands = demands, .steps = steps, .arena = arena, .err = err };
 
     if (!compile_format(&c, &out->value))
         return false;

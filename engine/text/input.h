@@ -67,6 +67,7 @@ struct demands {
     bool one_call;   /* at most */
     bool limits_thinking;
     int64_t thinking_budget; /* tokens */
+    int64_t schema_steps;    /* that compiling all its schemas may take; 0: SCHEMA_STEPS */
 };
 
 /* What a generated token belongs to. A marker ends the reply, or opens or closes its reasoning. */

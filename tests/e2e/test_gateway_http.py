@@ -97,13 +97,15 @@ def test_a_body_may_be_chunked_or_wait_for_leave(gateway):
 
 
 def test_a_body_past_a_limit_is_refused_with_the_settings_name(gateway):
-    http = gateway(gateway_body="4k", gateway_depth=8)
+    http = gateway(gateway_body="4k", gateway_depth=8, gateway_values=1600)
     with http.raw() as sock, sock.makefile("rb") as answer:
         sock.sendall(head(f"Content-Length: {1 << 40}"))
         assert b" 413 " in answer.readline()
     for body in (bytes(16 << 20), iter([bytes(4096)] * 2)):
         assert "4.0 KiB (gateway-body)" in http.refusal(CHAT, body, status=413)
     assert "gateway-depth" in http.refusal(CHAT, b'{"a":' * 100 + b"1" + b"}" * 100)
+    assert "gateway-values" in http.refusal(CHAT, b"[" + b"1," * 800 + b"1]")
+    assert "gateway-values" in http.refusal(CHAT, b"[" + b"{}," * 100 + b"1]")
     assert http.status(CHAT, json.dumps(BODY).ljust(4096).encode()) == 200
 
 

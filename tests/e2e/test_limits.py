@@ -1,9 +1,11 @@
 """Each limit is a setting, and passing it gets a refusal that names it."""
 
+import json
 import re
 import subprocess
 
-from harness import ENDLESS, ROOT
+import msgpack
+from harness import ENDLESS, ROOT, wait_until
 from jobs import outcome, user
 from test_connections import last_words
 
@@ -54,6 +56,33 @@ def test_a_request_past_a_limit_is_refused_by_the_settings_name(start):
         assert (error.code, error.message[-len(setting) - 2 :]) == ("too_large", f"({setting})")
         assert client.submit(**{**SHORT, **within})
     assert "(max-hello)" in daemon.connect(hello=False).refusal("hello", token="x" * 1024).message
+
+
+def test_a_reload_lets_a_schema_take_more_steps(start, home):
+    home.config.parent.mkdir(parents=True)
+    home.config.write_text("max-schema-steps = 1k")
+    client = start("llama").connect()
+    request = {**SHORT, "response_format": json.dumps({"enum": list(range(1000))})}
+    assert re.fullmatch(r"too_large: .*\(max-schema-steps\)", str(client.refusal("generate", **request)))
+    home.config.write_text("max-schema-steps = 1m")
+    client.call("reload")
+    assert client.call("generate", **request)["tokens"]
+
+
+def test_a_result_behind_too_much_unread_output_gives_way_to_an_error(start):
+    daemon = start("llama", slots=1, context=4096, max_unread="4KiB")
+    client, watcher = daemon.connect(), daemon.connect()
+    request = {"tokens": [1] * 1000, "logits": True}
+    client.sock.sendall(b"".join(msgpack.packb([0, n, "score", [request]]) for n in (7, 8)))
+    wait_until(lambda: watcher.call("status")["totals"]["jobs"] == 2)
+    watcher.call("status")  # by now the loop has taken their events
+    (*_, result), (*_, error, _) = client.read(), client.read()
+    assert result["logits"] and re.fullmatch(r"busy: .*\(max-unread\)", error[1])
+
+
+def test_a_model_with_too_many_keys_or_tensors_stops_the_start(start):
+    daemon = start("llama", ready=False, max_gguf_entries=8)
+    assert daemon.wait() == 1 and "limit is 8 of each (max-gguf-entries)" in daemon.stderr
 
 
 def test_a_client_at_its_limit_of_jobs_or_polls_holds_up_no_other(start):

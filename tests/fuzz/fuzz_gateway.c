@@ -82,7 +82,7 @@ void fuzz_one(struct str input)
     struct order order;
     struct error err;
 
-    if (order_read(&order, api, input, MAX_DEPTH, &err)) {
+    if (order_read(&order, api, input, &(struct gateway_config){ .depth = MAX_DEPTH, .values = 4 << 20 }, &err)) {
         check_request(&order);
         check_answer(api, &order);
     } else {

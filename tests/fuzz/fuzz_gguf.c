@@ -24,7 +24,7 @@ static uint64_t file_size(struct str input)
     struct arena arena = { 0 };
     struct header header;
     struct error err;
-    bool ok = header_parse(&header, input, &arena, &err);
+    bool ok = header_parse(&header, input, GGUF_ENTRIES, &arena, &err);
 
     if (!ok)
         fuzz_check_refusal(&err);

@@ -229,7 +229,7 @@ static void a_header_cut_anywhere_is_refused_as_truncated(void)
         struct arena arena = { 0 };
         struct header header;
         struct error err;
-        bool parsed = header_parse(&header, (struct str){ cut, len }, &arena, &err);
+        bool parsed = header_parse(&header, (struct str){ cut, len }, GGUF_ENTRIES, &arena, &err);
 
         arena_free(&arena);
         free(cut);

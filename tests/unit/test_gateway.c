@@ -115,7 +115,7 @@ static bool is_answered(const struct api *api, json_object *body)
     struct error err;
 
     output_write_json(&text, body);
-    bool ok = order_read(&order, api, buf_str(&text), 32, &err);
+    bool ok = order_read(&order, api, buf_str(&text), &(struct gateway_config){ .depth = 32, .values = 4 << 20 }, &err);
     if (ok)
         answer(api, &order);
     else

@@ -30,7 +30,7 @@ bool compiler_spend(struct compiler *c, size_t steps)
 {
     c->steps -= (int64_t)steps;
     if (c->steps < 0)
-        fail(c, ERR_TOO_LARGE, "the schema", "is too complex: it passes the limit of 1,000,000 steps to compile");
+        fail(c, ERR_TOO_LARGE, "the schema", "is too complex: compiling it takes too many steps (max-schema-steps)");
     return !c->failed;
 }
 

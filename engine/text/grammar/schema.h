@@ -5,8 +5,8 @@
 #include "engine/text/grammar/rule.h"
 #include "engine/text/json.h"
 
-#define SCHEMA_MAX_STEPS 1000000 /* for one request. A step is a keyword, a comparison, or 16 bytes of the result. */
-#define SCHEMA_MAX_TERMS 256     /* schemas that apply to one value at once, through $ref, allOf and anyOf */
+#define SCHEMA_STEPS (1 << 20) /* for one request, by default. A step is a keyword, a comparison, or 16 bytes made. */
+#define SCHEMA_MAX_TERMS 256   /* schemas that apply to one value at once, through $ref, allOf and anyOf */
 
 struct schema_options {
     bool strict;  /* refuse what is not enforced, instead of passing over it */
