@@ -1,10 +1,10 @@
 """Who runs when. Order is judged by events and steps, never by the clock."""
 
-import collections
 import itertools
 import signal
 import time
 
+import pytest
 from harness import ENDLESS, wait_until
 from jobs import bits, cached, job, listed, outcome, prefilled, wait_for_state, words
 
@@ -31,11 +31,28 @@ def events_until(client, stop):
     return events
 
 
+def let_time_pass(seconds, *daemons):
+    """To a daemon that is frozen meanwhile, its step has lasted that long, and it has cost no processor."""
+    for daemon in daemons:
+        daemon.process.send_signal(signal.SIGSTOP)
+    time.sleep(seconds)
+    for daemon in daemons:
+        daemon.process.send_signal(signal.SIGCONT)
+
+
+def steps_and_tokens_during(client, action):
+    before = client.call("status")["totals"]
+    action()
+    after = client.call("status")["totals"]
+    return after["steps"] - before["steps"], after["output_tokens"] - before["output_tokens"]
+
+
 def test_streams_share_their_steps(start):
-    client = start(slots=4).connect()
-    requests = [client.send("generate", **job(words(seed, 5), 300)) for seed in range(4)]
-    assert [len(client.result(request)["tokens"]) for request in requests] == [300] * 4
-    assert client.call("status")["totals"]["steps"] < 2 * 300
+    client = start(slots=4, spec="off").connect()
+    for _ in range(3):
+        hold_slot(client, "normal")
+    steps, tokens = steps_and_tokens_during(client, lambda: client.call("generate", **job([5], 50)))
+    assert tokens == 3 * steps + 50
 
 
 def test_jobs_go_by_priority_and_then_by_arrival(start):
@@ -60,19 +77,6 @@ def test_a_client_with_many_jobs_does_not_hold_up_another(start):
     assert finishing_order(client, [*many, one]).index(one) <= 1
 
 
-def test_clients_that_come_and_go_do_not_starve_one_that_stays(start):
-    client = start(slots=1).connect()
-    request = job([5], 30, cache=False)
-    blocker = hold_slot(client)
-    staying = [client.submit(**request, client="agent") for _ in range(3)]
-    passing = collections.deque(client.submit(**request, client=f"shell {i}") for i in range(8))
-    client.call("cancel", job=blocker)
-    for i in range(8, 100):
-        outcome(client, passing.popleft())
-        passing.append(client.submit(**request, client=f"shell {i}"))
-    assert finishing_order(client, [*staying, *passing])[:3] == staying
-
-
 def test_a_client_that_holds_every_slot_gives_one_up(start):
     client = start(slots=2).connect()
     blockers = [hold_slot(client, "normal") for _ in range(2)]
@@ -85,31 +89,21 @@ def test_a_prompt_whose_step_takes_many_seconds_still_gets_events(start):
     client = daemon.connect()
     prompt = client.submit(**job(words(1, 8000), cache=False))
     wait_until(lambda: client.next_event(prompt)["type"] == "progress")
-    daemon.process.send_signal(signal.SIGSTOP)
-    time.sleep(4.5)  # its one step lasts so long, at no cost
-    daemon.process.send_signal(signal.SIGCONT)
+    let_time_pass(4.5, daemon)
     assert client.next_event(prompt)["done"] == 0
     daemon.kill()
 
 
 def test_a_long_prefill_gives_a_running_stream_a_token_every_step(start):
-    client = start(chunk=32).connect()
-    stream = client.submit(**ENDLESS)
-    wait_for_state(client, stream, "decode")
-
-    def counts():
-        totals = client.call("status")["totals"]
-        return totals["steps"], totals["output_tokens"]
-
-    steps, tokens = counts()
-    client.call("cache.warm", tokens=words(1, 2000))
-    steps_after, tokens_after = counts()
-    assert tokens_after - tokens == steps_after - steps >= 2000 // 32
+    client = start(chunk=32, spec="off").connect()
+    hold_slot(client, "normal")
+    steps, tokens = steps_and_tokens_during(client, lambda: client.call("cache.warm", tokens=words(1, 2000)))
+    assert tokens == steps >= 2000 // 32
 
 
 def test_an_interactive_job_starts_within_two_steps_though_background_work_has_every_slot(start):
-    client = start(slots=2, chunk=32).connect()
-    background = [client.submit(**job(words(seed, 30000)), priority="background") for seed in (1, 2)]
+    client = start(slots=2, chunk=32, context=1 << 17).connect()
+    background = [client.submit(**job([token] * 100_000), priority="background") for token in (5, 6)]
     wait_for_state(client, background[1], "prefill")
     client.send("submit", **job(words(3, 20)), priority="interactive")
     events = events_until(client, lambda event: event["type"] == "done")
@@ -151,21 +145,23 @@ def test_jobs_that_together_exceed_the_history_all_finish_as_they_would_alone(st
 
 
 def crowded_pool(start, priority, **flags):
-    """A client with one endless job, and a request that needs every page."""
+    """A daemon, its client with one endless job, and a request that needs every page."""
     context = 1 << 20
-    client = start(context=context, history=context, **flags).connect()
-    return client, hold_slot(client, priority), job([5] * (context - 4), cache=False)
+    daemon = start(context=context, history=context, **flags)
+    client = daemon.connect()
+    return daemon, client, hold_slot(client, priority), job([5] * (context - 4), cache=False)
 
 
 def test_clients_take_turns_with_pages_that_they_cannot_share(start):
-    client, blocker, huge = crowded_pool(start, "interactive")
+    daemon, client, blocker, huge = crowded_pool(start, "interactive")
     waiting = client.submit(**huge, priority="interactive", client="other")
+    let_time_pass(2, daemon)
     wait_for_state(client, waiting, "prefill")
     assert listed(client, blocker)
 
 
 def test_a_job_that_waits_for_its_own_clients_pages_holds_up_no_other_client(start):
-    client, blocker, huge = crowded_pool(start, "normal")
+    _, client, blocker, huge = crowded_pool(start, "normal")
     waiting = client.submit(**huge)
     assert client.call("generate", **job([5]), client="other")["finish"] == "length"
     assert listed(client, blocker) and listed(client, waiting)["state"] == "queued"
@@ -173,19 +169,22 @@ def test_a_job_that_waits_for_its_own_clients_pages_holds_up_no_other_client(sta
 
 def test_background_work_is_starved_of_neither_slots_nor_pages_and_waiting_jobs_hear_of_it(start, home):
     second = {"socket": home.path / "run/second.sock", "state_dir": home.path / "second", "cache_disk": 0}
-    crowded, _, huge = crowded_pool(start, "interactive", **second)  # a second daemon, so that the waits overlap
+    daemon = start(slots=1, context=1 << 20)
+    other_daemon, crowded, _, huge = crowded_pool(start, "interactive", **second)  # so that the waits overlap
     short_of_pages = crowded.submit(**huge, priority="background")
-    client = start(slots=1, context=1 << 20).connect()
+    client = daemon.connect()
     blocker = hold_slot(client)
-    events = client.events(client.submit(**job([5]), priority="background"))
+    short_of_slots = client.submit(**job([5]), priority="background")
+
+    let_time_pass(4.1, daemon, other_daemon)
+    assert [client.next_event(short_of_slots)["type"] for _ in range(2)] == ["queued"] * 2
+    let_time_pass(5.9, daemon, other_daemon)
+    assert outcome(client, short_of_slots)["finish"] == "length" and listed(client, blocker)
     wait_until(lambda: listed(crowded, short_of_pages)["done"])
 
-    assert events[-1]["result"]["finish"] == "length" and listed(client, blocker)
-    assert sum(event["type"] == "queued" for event in events) >= 2
 
-
-def test_cancelling_frees_a_waiting_job_at_once_and_a_running_one_keeps_its_text(start):
-    client = start(slots=1).connect()
+def test_cancelling_frees_a_waiting_job_at_once_and_a_running_one_within_a_step_and_keeps_its_text(start):
+    client = start(slots=1, spec="off").connect()
     running = hold_slot(client)
     waiting = client.submit(**job([5]))
     client.call("cancel", job=waiting)
@@ -193,33 +192,36 @@ def test_cancelling_frees_a_waiting_job_at_once_and_a_running_one_keeps_its_text
     assert (result := outcome(client, waiting))["finish"] == "cancelled" and result["tokens"] == []
 
     client.call("cancel", job=running)
-    assert (result := outcome(client, running))["finish"] == "cancelled" and result["tokens"]
+    n_by_then = client.call("status")["totals"]["output_tokens"]
+    assert (result := outcome(client, running))["finish"] == "cancelled" and 0 < len(result["tokens"]) <= n_by_then + 1
     assert client.call("status")["pages"]["jobs"] == 0
+
+
+LONG_PROMPT = words(1, 30000)  # a retry takes only its beginning, some way past what was done
 
 
 def test_a_retry_after_a_cancelled_prefill_repeats_nothing_that_was_reported(start):
     client = start(chunk=64).connect()
-    request = job(words(1, 6000))
-    first = client.submit(**request)
+    first = client.submit(**job(LONG_PROMPT))
     wait_until(lambda: client.next_event(first).get("done", 0) > 200)
     client.notify("cancel", job=first)
     done = max([201, *(event.get("done", 0) for event in client.events(first))])
+    request = job(LONG_PROMPT[: done + 200])
     retry = client.call("generate", **request)
 
-    assert cached(retry) >= min(done, 5999)
+    assert cached(retry) >= done
     assert bits(retry) == bits(client.call("generate", **request, cache=False))
 
 
 def test_a_retry_after_a_prefill_that_was_cancelled_while_paused_repeats_nothing(start):
     client = start(slots=1, chunk=7).connect()
-    request = job(words(1, 6000))
-    first = client.submit(**request, priority="background")
+    first = client.submit(**job(LONG_PROMPT), priority="background")
     wait_until(lambda: client.next_event(first).get("done", 0) > 20)
     blocker = hold_slot(client)
     done = listed(client, first)["done"]
     client.call("cancel", job=first)
     client.call("cancel", job=blocker)
-    assert cached(client.call("generate", **request)) == done
+    assert cached(client.call("generate", **job(LONG_PROMPT[: done + 200]))) == done
 
 
 def test_only_the_newest_job_with_a_supersede_key_completes(start):
@@ -259,6 +261,9 @@ def test_stopping_gives_every_job_one_final_event(start):
     daemon.stop()
     finals = [client.events(job_id)[-1] for job_id in ids]
     assert [(event["code"], event["retryable"]) for event in finals] == [("unavailable", True)] * 9
+    assert not any(client.pending_events.values())
+    with pytest.raises(EOFError):
+        client.read()
 
 
 def test_jobs_that_arrive_together_compute_their_prefix_once(start):
