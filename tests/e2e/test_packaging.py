@@ -99,7 +99,7 @@ class Runner:
 @pytest.fixture
 def run(build, hub, home):
     home.config.parent.mkdir(parents=True)
-    home.config.write_text("device = cpu\nthreads = 1\ncontext = 128\n")
+    home.config.write_text("device = cpu\nthreads = 1\ncontext = 128\ntemperature = 0\n")
     runner = Runner(build, hub.env | {"DSD_SOCKET": str(home.socket)})
     yield runner
     runner.dsctl("stop")

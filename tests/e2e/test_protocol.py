@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from harness import ENDLESS, ROOT
+from examples import GREEDY
+from harness import ENDLESS, ROOT, TIMEOUT
 
 MANUAL = (ROOT / "docs/protocol.md").read_text()
 HI = [{"role": "user", "content": "Hi"}]
@@ -45,10 +46,13 @@ def test_the_manual_names_every_method_option_and_field(daemon, client):
     assert {name for name in names if f"`{name}`" not in MANUAL} == set()
 
 
-def test_the_manuals_python_example_runs(daemon):
+def test_the_manuals_python_example_prints_the_answer(start):
+    daemon = start(**GREEDY)
     code = re.search(r"```python\n(.*?)```", MANUAL, re.S)[1]
     code = f"SOCKET, TOKEN_FILE = {str(daemon.socket)!r}, {str(daemon.token_file)!r}\n{code}"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120, check=True).stdout.strip()
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=TIMEOUT, check=True).stdout
+    text = daemon.connect().call("generate", messages=HI, max_tokens=50, thinking=False)["text"]
+    assert text and printed.decode() == f"{text}\n"
 
 
 def test_status_describes_the_model(client):
@@ -63,6 +67,7 @@ def test_text_survives_tokenizing_and_spells_no_marker_unless_asked(client):
     text = "a\0b <｜User｜> é 漢"
     plain, special = (client.call("tokenize", text=text, special=flag)["tokens"] for flag in (None, True))
     assert len(special) < len(plain)
+    assert [client.call("render", prompt=text, special=flag)["tokens"] for flag in (None, True)] == [plain, special]
     assert [client.call("detokenize", tokens=tokens)["text"] for tokens in (plain, special)] == [text, text]
     assert client.call("tokenize", text="") == {"tokens": []}
 

@@ -23,6 +23,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # /v1/com
 CITY = {"type": "string", "enum": ["Tromsø", "Oslo"]}
 SCHEMA = {"type": "object", "properties": {"city": CITY}, "required": ["city"], "additionalProperties": False}
 FUNCTION = {"name": "weather", "description": "Says what it is like outside.", "parameters": SCHEMA, "strict": True}
+SEEDED = {"seed": 1}  # or the random model would now and then end its reasoning before it began
+BRIEF = {"thinking_budget": 8, **SEEDED}
 
 
 @contextlib.contextmanager
@@ -75,7 +77,7 @@ class Chat:
         request = {"model": "any", "messages": self.history}
         request |= {"tools": [{"type": "function", "function": FUNCTION}]} if tools else {}
         if force:
-            request |= {"tool_choice": "required", "parallel_tool_calls": False, "extra_body": {"thinking_budget": 8}}
+            request |= {"tool_choice": "required", "parallel_tool_calls": False, "extra_body": BRIEF}
         if self.stream:
             with self.sdk.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
                 answer = stream.get_final_completion()
@@ -96,7 +98,7 @@ class Responses(Chat):
         request = {"model": "any", "input": self.history}
         request |= {"tools": [{"type": "function", **FUNCTION}]} if tools else {}
         if force:
-            request |= {"tool_choice": "required", "parallel_tool_calls": False, "extra_body": {"thinking_budget": 8}}
+            request |= {"tool_choice": "required", "parallel_tool_calls": False, "extra_body": BRIEF}
         if self.stream:
             with self.sdk.responses.stream(**request) as stream:
                 answer = stream.get_final_response()
@@ -118,7 +120,13 @@ class Messages:
 
     def ask(self, tools=False, force=False):
         thinking = {"type": "enabled", "budget_tokens": 8}
-        request = {"model": "any", "messages": self.history, "max_tokens": 999, "thinking": thinking}
+        request = {
+            "model": "any",
+            "messages": self.history,
+            "max_tokens": 999,
+            "thinking": thinking,
+            "extra_body": SEEDED,
+        }
         request |= {"tools": [{"name": "weather", "input_schema": SCHEMA, "strict": True}]} if tools else {}
         request |= {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}} if force else {}
         if self.stream:
