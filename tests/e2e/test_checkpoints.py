@@ -1,7 +1,8 @@
 """Nobody pays twice for a prefix: checkpoints in memory."""
 
 import pytest
-from jobs import bits, cached, chat, job, prefilled, prose, user, words
+from harness import ENDLESS
+from jobs import bits, cached, chat, job, prefilled, prose, user, wait_for_state, words
 
 
 def assistant(result):
@@ -64,9 +65,10 @@ def test_a_later_system_message_leaves_the_earlier_tokens_cached(fresh):
     assert cached(later) >= first["usage"]["prompt_tokens"] - 1
 
 
-def test_conversations_of_different_clients_share_their_system_prompt(fresh):
+def test_conversations_of_different_clients_share_their_system_prompt_from_any_slot(fresh):
     system = {"role": "system", "content": prose(1, 300)}
     fresh.call("generate", **chat([system, user("one")]), client="editor")
+    wait_for_state(fresh, fresh.submit(**ENDLESS), "decode")  # it has the slot that the editor had
     other = fresh.call("generate", **chat([system, user("two")]), client="shell")
     assert cached(other) > 300 and prefilled(other) <= 8
 

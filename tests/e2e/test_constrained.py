@@ -144,8 +144,32 @@ def test_a_tool_turn_that_comes_back_changed_costs_only_that_turn(client):
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call["id"], "content": "rain"},
     ]
-    second = client.call("generate", **options | {"messages": [user("q"), *turn], "max_tokens": 1})
+    messages = [user("q"), *turn]
+    second = client.call("generate", **options | {"messages": messages, "max_tokens": 1, "logprobs": True})
     assert prefilled(second) <= second["usage"]["prompt_tokens"] - first["usage"]["prompt_tokens"] + 1
+
+    rendered = client.call("render", messages=messages, tools=TOOLS, thinking=True)["tokens"]
+    assert second["usage"]["prompt_tokens"] == len(rendered)
+    assert bits(second) == bits(
+        client.call("generate", **options | {"messages": messages, "max_tokens": 1, "logprobs": True, "cache": False})
+    )
+
+
+def test_a_tool_turn_that_encodes_to_the_ids_that_were_generated_costs_only_its_result(client):
+    call = {"id": "c", "name": "time", "arguments": "{ }"}
+    turn = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c", "content": "noon"}]
+    before, after = (
+        client.call("render", messages=[user("q"), *more], tools=TOOLS, thinking=False)["tokens"] for more in ([], turn)
+    )
+    reply = after[len(before) : after.index(token(client, "<｜end▁of▁sentence｜>")) + 1]
+    # Of the many ways to cut the call into tokens, a liking for the longest of these leads to the tokenizer's.
+    liking = {i: min(20 * len(client.call("detokenize", tokens=[i])["text"]), 80) for i in reply}
+    liking |= {token(client, " calls"): 100, reply[-1]: 10}  # the grammar would let it leave the wrapper out
+    options = ask(tools=TOOLS, tool_choice={"name": "time"}, logit_bias=liking, temperature=0)
+    assert client.call("generate", **options)["tokens"] == reply
+
+    second = client.call("generate", **options | {"messages": [user("q"), *turn], "max_tokens": 1})
+    assert prefilled(second) == len(after) - len(before) - len(reply) + 1
 
 
 def test_a_prefix_is_continued_within_the_format(client):
@@ -233,8 +257,9 @@ def test_steered_jobs_that_are_paused_again_and_again_give_the_same_bits(start):
 
 def test_dsctl_has_a_flag_for_each_demand(build, daemon):
     dsctl = Dsctl(build, daemon.home)
-    flags = ("--tools", TOOLS, "--thinking-budget", 2, "--no-parallel-tool-calls")
+    flags = ("--tools", TOOLS, "--thinking-budget", 2, "--no-parallel-tool-calls", "--seed", 1)
     assert json.loads(dsctl("run", "q", *flags, "--tool-choice", "time").out)["name"] == "time"
     assert json.loads(dsctl("run", "q", *flags, "--tool-choice", "required").out)["name"] in ("weather", "time")
     start = '{"city": "O'
-    validate(start + dsctl("run", "q", "--response-format", json.dumps(CITY), "--answer-start", start).out, CITY)
+    flags = ("--response-format", json.dumps(CITY), "--answer-start", start, "--seed", 1)
+    validate(start + dsctl("run", "q", *flags).out, CITY)

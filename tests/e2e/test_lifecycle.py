@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -144,7 +145,16 @@ def test_an_idle_daemon_is_asleep(start):
     daemon.connect().call("generate", **ENDLESS, max_tokens=2)
     daemon.connect(hello=False).sock.sendall(b"\x94")
     tasks = list(Path(f"/proc/{daemon.process.pid}/task").iterdir())
-    wait_until(lambda: all("(sleeping)" in (task / "status").read_text() for task in tasks))
+
+    def states():
+        return [re.findall(r"^(?:State|\w+_switches):.*", (task / "status").read_text(), re.M) for task in tasks]
+
+    def nothing_wakes():
+        before = states()
+        time.sleep(0.6)  # longer than a tick of the thread that keeps time
+        return states() == before and all("(sleeping)" in state for state, *_ in before)
+
+    wait_until(nothing_wakes)
 
 
 def test_each_job_logs_one_line_without_its_text(start):
