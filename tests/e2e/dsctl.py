@@ -37,7 +37,7 @@ class Dsctl:
     def __init__(self, build, home):
         self.program = build / "dsctl"
         self.home = home
-        self.env = {**home.env, "TERM": "xterm", "NO_COLOR": ""}
+        self.env = {**home.client_env, "TERM": "xterm", "NO_COLOR": ""}
 
     def command(self, args):
         return [self.program, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]

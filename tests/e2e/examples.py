@@ -16,7 +16,7 @@ def example(page, language):
 
 
 def environment(build, home):
-    return {**home.env, "PATH": f"{build}:{os.environ['PATH']}", "LD_LIBRARY_PATH": str(build / "lib")}
+    return {**home.client_env, "PATH": f"{build}:{os.environ['PATH']}", "LD_LIBRARY_PATH": str(build / "lib")}
 
 
 def answer(daemon):

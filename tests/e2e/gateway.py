@@ -96,7 +96,7 @@ class Gateway(Caller):
             command += ["--" + name.replace("_", "-"), str(value)]
         self.log_file = home.path / f"gateway-{time.monotonic_ns()}"
         with self.log_file.open("wb") as log:
-            self.process = subprocess.Popen(command, env=home.env, stderr=log, pass_fds=pass_fds)
+            self.process = subprocess.Popen(command, env=home.client_env, stderr=log, pass_fds=pass_fds)
         super().__init__(int(wait_until(self._find_port)[1]), key)
 
     @property

@@ -144,6 +144,8 @@ class Home:
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "DSD_", "HF_"))}
         self.env = {**kept, "HOME": str(path), "XDG_RUNTIME_DIR": str(self.path / "run"), "HF_HUB_OFFLINE": "1"}
         self.socket = self.path / "run/dsd/dsd.sock"
+        # A client that found no socket here would otherwise go on to that of the system's daemon.
+        self.client_env = {**self.env, "DSD_SOCKET": str(self.socket)}
         self.config = self.path / ".config/dsd/dsd.conf"
         self.state_dir = self.path / ".local/state/dsd"
         self.cache_dir = self.path / ".cache/dsd"

@@ -27,8 +27,7 @@ class Neovim:
             "--cmd",
             f"set rtp+={PLUGIN}",
         ]
-        env = {**home.env, "DSD_SOCKET": str(home.socket)}  # so that no search finds a daemon of the system
-        self.process = subprocess.Popen(command, env=env, cwd=home.path, stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen(command, env=home.client_env, cwd=home.path, stdin=subprocess.DEVNULL)
         self.client = wait_until(lambda: self._try_connect(address))
         wait_until(lambda: self.lua("return vim.v.vim_did_enter == 1"))
         self.lua("Notes = {}; vim.notify = function(text) table.insert(Notes, text) end; vim.o.columns = 400")

@@ -15,7 +15,7 @@ ASK = """(let ((process (dsd-ask (getenv "QUESTION"))) ended)
 
 def ask(build, home):
     (home.path / "dsd.el").write_text(example("examples.md", "elisp"))
-    env = {**environment(build, home), "QUESTION": QUESTION, "LC_ALL": "C.UTF-8", "DSD_SOCKET": str(home.socket)}
+    env = {**environment(build, home), "QUESTION": QUESTION, "LC_ALL": "C.UTF-8"}
     command = ["emacs", "-Q", "--batch", "-l", "./dsd.el", "--eval", ASK]
     subprocess.run(command, env=env, cwd=home.path, stdin=subprocess.DEVNULL, timeout=TIMEOUT, check=True)
     return [(home.path / name).read_bytes().decode() for name in ("answer", "messages")]
