@@ -177,9 +177,10 @@ static bool parse_counts(struct cursor *c, struct header *h, size_t max_entries)
         return error_set(c->err, ERR_INVALID, "GGUF version %" PRIu64 ": dsd reads little-endian versions 2 and 3",
                          version);
     if (h->n_tensors > max_entries || h->n_values > max_entries)
-        return error_set(c->err, ERR_INVALID,
-                         "its header has %zu tensors and %zu keys, where the limit is %zu of each (max-gguf-entries)",
-                         h->n_tensors, h->n_values, max_entries);
+        return error_set(
+            c->err, ERR_INVALID,
+            "damaged or too large: %zu tensors and %zu keys, where the limit is %zu of each (max-gguf-entries)",
+            h->n_tensors, h->n_values, max_entries);
     return true;
 }
 
