@@ -1,62 +1,12 @@
+/* Arrays, objects, and where values begin and end. match_scalar.c reads the inside of the others. */
 #include "engine/text/grammar/match.h"
 
 #include <string.h>
 
-#include "engine/text/grammar/quoted.h"
-#include "engine/text/grammar/seen.h"
+#include "engine/text/grammar/level.h"
 
 #define INDENT 4 /* for each depth */
 #define MAX_INDENT 64
-
-enum phase {
-    PHASE_SCALAR,
-    PHASE_OPENED, /* after "[" or "{" */
-    PHASE_COMMA,
-    PHASE_KEY,
-    PHASE_COLON, /* before it */
-    PHASE_VALUE, /* before a member's, or the whole text's */
-    PHASE_AFTER, /* a value */
-};
-
-struct item {
-    const struct node *node;
-    int32_t low, high; /* the node's words that begin as this scalar or key does */
-    union {
-        unsigned state; /* of a string's pattern */
-        struct {
-            struct rule *value; /* of the member, once its key is known */
-            int32_t next_place, n_required;
-            bool other_key; /* the key may be one that the node does not list */
-        };
-    };
-};
-
-struct level {
-    const struct level *parent; /* NULL for the whole text, which is read as an object's member */
-    uint8_t kind, phase, depth;
-    uint8_t n_blanks, n_feeds; /* just read */
-    uint8_t quoted;
-    int32_t count;   /* characters, elements or members */
-    int32_t n_bytes; /* of the scalar or key */
-    int32_t n_items;
-    uint64_t hash; /* of the scalar or key */
-    union {
-        struct numeral numeral;
-        const struct seen *seen; /* an object's keys, or a set's elements */
-    };
-    struct item items[];
-};
-
-/* A level like `like`, with room for n items and none yet. */
-static struct level *new_level(struct matcher *m, const struct level *like, size_t n)
-{
-    struct level *level = pile_take(&m->pile, sizeof *level + n * sizeof *level->items);
-
-    *level = *like;
-    level->n_items = 0;
-    m->work += 1 + (int64_t)n;
-    return level;
-}
 
 static struct level *in_phase(struct matcher *m, const struct level *top, enum phase phase)
 {
@@ -74,19 +24,6 @@ static struct level *same_items(struct level *level, const struct level *top)
     return level;
 }
 
-static void keep(struct level *level, const struct item *item)
-{
-    level->items[level->n_items++] = *item;
-}
-
-static const struct level *if_any(const struct level *level)
-{
-    return level->n_items ? level : NULL;
-}
-
-#define EACH_ITEM(each, level) \
-    for (const struct item *(each) = (level)->items; (each) < (level)->items + (level)->n_items; (each)++)
-
 static bool has_room(const struct level *level, const struct rule *rule)
 {
     return rule && level->depth + rule->height <= RULE_MAX_DEPTH;
@@ -100,45 +37,13 @@ static struct rule *next_value(const struct level *level, const struct item *ite
     return has_room(level, rule) ? rule : NULL;
 }
 
-/* ---- Words */
-
-/* The first of the item's words whose byte at `at` is `byte` or higher. */
-static int32_t first_from(const struct item *item, size_t at, int byte)
-{
-    int32_t low = item->low, high = item->high;
-
-    while (low < high) {
-        int32_t middle = low + (high - low) / 2;
-        const struct str *word = &item->node->words[middle];
-
-        if (at < word->len && (unsigned char)word->data[at] >= byte)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
-}
-
-static bool narrow(struct item *item, int32_t at, unsigned char byte)
-{
-    item->low = first_from(item, (size_t)at, byte);
-    item->high = first_from(item, (size_t)at, byte + 1);
-    return item->low < item->high;
-}
-
 /* ---- The end of a value */
 
 static bool is_complete(const struct level *level, const struct item *item)
 {
-    const struct node *node = item->node;
-
-    if (node->kind == NODE_OBJECT)
-        return level->count >= node->min && item->n_required == node->n_required;
-    if (node->n_words)
-        return node->words[item->low].len == (size_t)level->n_bytes;
-    if (node->kind == NODE_NUMBER)
-        return numeral_complete(&level->numeral, node->range);
-    return node->pattern ? pattern_complete(node->pattern, item->state, level->count) : level->count >= node->min;
+    if (level->kind < NODE_ARRAY)
+        return scalar_is_complete(level, item);
+    return level->count >= item->node->min && item->n_required == item->node->n_required;
 }
 
 /* For a set, -0 is 0 in disguise. */
@@ -171,86 +76,14 @@ static const struct level *end_value(struct matcher *m, const struct level *top)
     return if_any(level);
 }
 
-/* ---- Scalars */
-
-static bool can_escape(const struct pattern *pattern, unsigned state, int32_t length)
-{
-    for (const char *character = "\"\\/\b\f\n\r\t"; *character; character++)
-        if (pattern_viable(pattern, pattern->next[state][(int)*character], length))
-            return true;
-    return false;
-}
-
-/* `level` has read the byte, and was in the state `before`. */
-static bool pattern_takes(const struct level *level, struct item *item, uint8_t before, unsigned char byte)
-{
-    const struct pattern *pattern = item->node->pattern;
-    int symbol = before == QUOTED_ESCAPE ? quoted_unescape(byte) : MIN(byte, SYMBOL_WIDE);
-
-    if (before >= QUOTED_INSIDE || level->quoted == QUOTED_CLOSED)
-        return true;
-    if (level->quoted == QUOTED_ESCAPE)
-        return can_escape(pattern, item->state, level->count);
-    if (symbol < 0)
-        return false;
-    item->state = pattern->next[item->state][symbol];
-    return pattern_viable(pattern, item->state, level->count);
-}
-
-static bool scalar_takes(const struct level *level, struct item *item, uint8_t before, unsigned char byte)
-{
-    const struct node *node = item->node;
-
-    if (node->n_words)
-        return narrow(item, level->n_bytes - 1, byte);
-    if (node->kind == NODE_NUMBER)
-        return numeral_viable(&level->numeral, node->range);
-    return node->pattern ? pattern_takes(level, item, before, byte) : level->count <= node->max;
-}
-
-/* Keys and a set's strings have one spelling only, so that none can be another in disguise. */
-static bool is_disguise(uint8_t before, unsigned char byte)
-{
-    return before == QUOTED_ESCAPE && (byte == 'u' || byte == '/');
-}
-
-/* Whether a set's element, which has taken the byte, can still differ from those before it. */
-static bool can_differ(struct matcher *m, const struct level *level, const struct item *item, uint8_t before,
-                       unsigned char byte)
-{
-    const struct seen *seen = level->parent->seen;
-    const struct node *node = item->node;
-
-    if (node->n_words)
-        return seen_lacks_word(seen, node->words + item->low, item->high - item->low, &m->work);
-    return node->range ? seen_lacks_integer(seen, node->range, level->numeral, level->hash, &m->work)
-                       : !is_disguise(before, byte);
-}
-
+/* A number has no last byte of its own, so match_byte ends it. */
 static const struct level *scalar_byte(struct matcher *m, const struct level *top, unsigned char byte)
 {
-    uint8_t quoted = top->kind == NODE_STRING ? quoted_next(top->quoted, byte) : QUOTED_BETWEEN;
+    const struct level *level = scalar_read(m, top, byte);
 
-    if (quoted == QUOTED_BROKEN)
+    if (!level)
         return NULL;
-    struct level *level = new_level(m, top, (size_t)top->n_items);
-
-    level->quoted = quoted;
-    level->n_bytes++;
-    level->hash = word_hash_add(top->hash, byte);
-    level->count += top->quoted == QUOTED_BETWEEN && quoted != QUOTED_CLOSED;
-    if (top->kind == NODE_NUMBER)
-        level->numeral = numeral_add(top->numeral, byte);
-    EACH_ITEM (old, top) {
-        struct item item = *old;
-
-        if (scalar_takes(level, &item, top->quoted, byte) &&
-            (!item.node->distinct || can_differ(m, level, &item, top->quoted, byte)))
-            keep(level, &item);
-    }
-    if (!level->n_items)
-        return NULL;
-    bool ends = quoted == QUOTED_CLOSED || (top->kind == NODE_WORD && is_complete(level, level->items));
+    bool ends = level->quoted == QUOTED_CLOSED || (level->kind == NODE_WORD && is_complete(level, level->items));
     return ends ? end_value(m, level) : level;
 }
 
@@ -344,7 +177,7 @@ static const struct level *key_byte(struct matcher *m, const struct level *top, 
         struct item item = *old;
 
         item.other_key &= !is_disguise(top->quoted, byte);
-        narrow(&item, top->n_bytes, byte);
+        item_narrow(&item, top->n_bytes, byte);
         if (quoted == QUOTED_CLOSED ? end_key(m, level, &item) : has_viable_key(m, level, &item))
             keep(level, &item);
     }
