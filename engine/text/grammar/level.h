@@ -20,7 +20,7 @@ struct item {
     const struct node *node;
     int32_t low, high; /* the node's words that begin as this scalar or key does */
     union {
-        unsigned state; /* of a string's pattern */
+        struct pattern_place place; /* of a string */
         struct {
             struct rule *value; /* of the member, once its key is known */
             int32_t next_place, n_required;

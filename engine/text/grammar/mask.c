@@ -12,7 +12,7 @@ struct search {
     struct openings openings;
 };
 
-/* In a pattern. */
+/* In a pattern, between characters. */
 struct place {
     unsigned state;
     int32_t length;
@@ -46,8 +46,32 @@ static void try_tokens(struct search *s, const struct trie *trie, const struct a
     pile->height = heights[0];
 }
 
-/* Returns how many it tried. That can be all, so no branch here follows the spellings. */
-static int64_t try_twigs(uint32_t *restrict mask, struct trie trie, struct pattern pattern, struct place first)
+/* This and the next allow the plain tokens that a pattern takes, and return how many twigs they tried. */
+static int64_t try_twigs(uint32_t *mask, struct trie trie, const struct pattern *pattern, struct place first)
+{
+    struct pattern_place places[TRIE_MAX_DEPTH + 1] = { { .state = (uint16_t)first.state } };
+    int32_t lengths[TRIE_MAX_DEPTH + 1] = { first.length };
+    int64_t n_tried = 0;
+
+    for (const struct twig *twig = trie.twigs; twig < trie.twigs + trie.n_twigs; n_tried++) {
+        const struct pattern_place place = pattern_read(pattern, places[twig->depth], twig->byte);
+        int32_t length = lengths[twig->depth] + !place.n_due;
+
+        if (!place.n_due && !pattern_viable(pattern, place.state, length)) {
+            twig += twig->size;
+            continue;
+        }
+        places[twig->depth + 1] = place;
+        lengths[twig->depth + 1] = length;
+        mask_allow(mask, twig++->token);
+    }
+    return n_tried;
+}
+
+/* For the usual pattern, to which all wide characters are alike: a character's first byte decides. It may try every
+ * twig, so no branch here follows the spellings. */
+static int64_t try_twigs_by_first_bytes(uint32_t *restrict mask, struct trie trie, struct pattern pattern,
+                                        struct place first)
 {
     struct place places[TRIE_MAX_DEPTH + 1] = { first };
     int64_t n_tried = 0;
@@ -55,7 +79,7 @@ static int64_t try_twigs(uint32_t *restrict mask, struct trie trie, struct patte
     for (const struct twig *twig = trie.twigs; twig < trie.twigs + trie.n_twigs; n_tried++) {
         const struct place before = places[twig->depth];
         unsigned begins = (twig->byte & 0xC0) != 0x80, token = (unsigned)MAX(twig->token, 0);
-        unsigned moved = pattern.next[before.state][MIN(twig->byte, SYMBOL_WIDE)];
+        unsigned moved = pattern_next(&pattern, before.state, MIN(twig->byte, FIRST_WIDE));
         const struct place place = { (moved & -begins) | (before.state & (begins - 1)), before.length + (int)begins };
 
         if (!pattern_viable(&pattern, place.state, place.length)) {
@@ -88,7 +112,10 @@ static void try_pattern(struct openings *openings, const struct pattern *pattern
     if (last->pattern != pattern || last->state != state || last->length != length) {
         size_t bytes = s->lexicon->n_words * sizeof *last->tokens;
         uint32_t *tokens = memset(last->tokens ? last->tokens : xmalloc(bytes), 0, bytes);
-        int64_t n_tried = try_twigs(tokens, s->lexicon->plain, *pattern, (struct place){ state, length });
+        const struct place place = { state, length };
+        int64_t n_tried = pattern->alphabet.n_runs == 1
+                              ? try_twigs_by_first_bytes(tokens, s->lexicon->plain, *pattern, place)
+                              : try_twigs(tokens, s->lexicon->plain, pattern, place);
 
         *last = (struct mask_memory){ pattern, state, length, tokens, n_tried / TWIGS_PER_WORK };
     }

@@ -356,7 +356,7 @@ const struct level *match_openings(struct matcher *m, const struct level *top, s
         if (is_key ? !item->other_key : node->n_words > 0)
             keep(level, item);
         else if (node->pattern)
-            openings->pattern(openings, node->pattern, item->state, top->count);
+            openings->pattern(openings, node->pattern, item->place.state, top->count);
         else
             openings->room = MAX(openings->room, is_key ? RULE_NO_LIMIT : node->max - top->count);
     }

@@ -32,30 +32,32 @@ bool item_narrow(struct item *item, int32_t at, unsigned char byte)
 static bool can_escape(const struct pattern *pattern, unsigned state, int32_t length)
 {
     for (const char *character = "\"\\/\b\f\n\r\t"; *character; character++)
-        if (pattern_viable(pattern, pattern->next[state][(int)*character], length))
+        if (pattern_viable(pattern, pattern_next(pattern, state, (unsigned char)*character), length))
             return true;
     return false;
 }
 
 /* `level` has read the byte, and was in the state `before`. */
-static bool pattern_takes(const struct level *level, struct item *item, uint8_t before, unsigned char byte)
+static bool pattern_takes(struct matcher *m, const struct level *level, struct item *item, uint8_t before,
+                          unsigned char byte)
 {
     const struct pattern *pattern = item->node->pattern;
-    int symbol = before == QUOTED_ESCAPE ? quoted_unescape(byte) : MIN(byte, SYMBOL_WIDE);
+    int meant = before == QUOTED_ESCAPE ? quoted_unescape(byte) : byte;
 
-    if (before >= QUOTED_INSIDE || level->quoted == QUOTED_CLOSED)
+    if (level->quoted == QUOTED_CLOSED)
         return true;
     if (level->quoted == QUOTED_ESCAPE)
-        return can_escape(pattern, item->state, level->count);
-    if (symbol < 0)
+        return can_escape(pattern, item->place.state, level->count);
+    if (meant < 0) /* "\u" */
         return false;
-    item->state = pattern->next[item->state][symbol];
-    return pattern_viable(pattern, item->state, level->count);
+    item->place = pattern_read(pattern, item->place, (unsigned char)meant);
+    return pattern_place_viable(pattern, item->place, level->count, &m->work);
 }
 
 /* ---- Any scalar */
 
-static bool scalar_takes(const struct level *level, struct item *item, uint8_t before, unsigned char byte)
+static bool scalar_takes(struct matcher *m, const struct level *level, struct item *item, uint8_t before,
+                         unsigned char byte)
 {
     const struct node *node = item->node;
 
@@ -63,7 +65,7 @@ static bool scalar_takes(const struct level *level, struct item *item, uint8_t b
         return item_narrow(item, level->n_bytes - 1, byte);
     if (node->kind == NODE_NUMBER)
         return numeral_viable(&level->numeral, node->range);
-    return node->pattern ? pattern_takes(level, item, before, byte) : level->count <= node->max;
+    return node->pattern ? pattern_takes(m, level, item, before, byte) : level->count <= node->max;
 }
 
 /* Whether a set's element, which has taken the byte, can still differ from those before it. */
@@ -96,7 +98,7 @@ const struct level *scalar_read(struct matcher *m, const struct level *top, unsi
     EACH_ITEM (old, top) {
         struct item item = *old;
 
-        if (scalar_takes(level, &item, top->quoted, byte) &&
+        if (scalar_takes(m, level, &item, top->quoted, byte) &&
             (!item.node->distinct || can_differ(m, level, &item, top->quoted, byte)))
             keep(level, &item);
     }
@@ -111,5 +113,5 @@ bool scalar_is_complete(const struct level *level, const struct item *item)
         return node->words[item->low].len == (size_t)level->n_bytes;
     if (node->kind == NODE_NUMBER)
         return numeral_complete(&level->numeral, node->range);
-    return node->pattern ? pattern_complete(node->pattern, item->state, level->count) : level->count >= node->min;
+    return node->pattern ? pattern_complete(node->pattern, item->place.state, level->count) : level->count >= node->min;
 }

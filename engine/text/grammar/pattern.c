@@ -5,6 +5,8 @@
 #include "base/map.h"
 
 #define NEVER UINT32_MAX
+#define END_OF_STRING (-1)
+#define RUNS_PER_WORK 4
 #define MOVES_PER_STEP 32 /* of the automaton's, which take about as long as one step of compiling a schema */
 
 /* A state of the pattern: the regex's states that the string so far may have led to. */
@@ -16,11 +18,12 @@ struct subset {
 struct builder {
     const struct regex *regex;
     size_t n_words;
+    struct alphabet alphabet;
     uint64_t *members; /* of the subset in the making */
     int *pending;
     struct map known;
     struct subset **subsets;
-    uint16_t (*next)[SYMBOLS];
+    uint16_t *next;
     size_t n_states, capacity;
     int64_t moves; /* that are left */
     struct arena arena;
@@ -68,8 +71,16 @@ static uint16_t intern(struct builder *b)
     return subset->id;
 }
 
-/* `symbol` SYMBOLS is the end of the string. Leaves the result in b->members. */
-static void follow(struct builder *b, const struct subset *from, int symbol)
+static bool takes(struct builder *b, const struct regex_state *state, int32_t character)
+{
+    if (state->kind != REGEX_CHARACTER)
+        return false;
+    b->moves -= character >= FIRST_WIDE ? (int64_t)state->set->n_ranges : 0;
+    return charset_has(state->set, character);
+}
+
+/* Leaves the result in b->members. `character` may be END_OF_STRING. */
+static void follow(struct builder *b, const struct subset *from, int32_t character)
 {
     memset(b->members, 0, b->n_words * sizeof *b->members);
     for (size_t word = 0; word < b->n_words; word++, b->moves--)
@@ -77,43 +88,43 @@ static void follow(struct builder *b, const struct subset *from, int symbol)
             int id = (int)word * 64 + __builtin_ctzll(bits);
             const struct regex_state *state = &b->regex->states[id];
 
-            if (symbol == SYMBOLS)
+            if (character == END_OF_STRING)
                 include(b, id, from->id == 0, true);
-            else if (state->kind == REGEX_SYMBOL && symbols_have(&state->symbols, symbol))
+            else if (takes(b, state, character))
                 include(b, state->next, false, false);
         }
 }
 
 static bool accepts(struct builder *b, const struct subset *subset)
 {
-    follow(b, subset, SYMBOLS);
+    follow(b, subset, END_OF_STRING);
     for (size_t i = 0; i < b->regex->n_conditions; i++)
         if (has(b->members, b->regex->conditions[i].accept) == b->regex->conditions[i].negated)
             return false;
     return true;
 }
 
-/* A class that lacks wide characters which it should have errs on the safe side only where nothing is negated. */
-static bool is_writable(const struct regex *regex, int symbol)
+static bool is_writable(int32_t character)
 {
-    for (size_t i = 0; symbol == SYMBOL_WIDE && regex->splits_wide && i < regex->n_conditions; i++)
-        if (regex->conditions[i].negated)
-            return false;
-    return symbol >= ' ' || (symbol && strchr("\b\f\n\r\t", symbol));
+    return character >= ' ' || (character && strchr("\b\f\n\r\t", character));
 }
 
 static void determinise(struct builder *b)
 {
+    const size_t n_symbols = (size_t)b->alphabet.n_symbols;
+
     for (size_t i = 0; i < b->regex->n_conditions; i++)
         include(b, b->regex->conditions[i].start, true, false);
     intern(b);
     for (size_t state = 0; state < b->n_states && b->moves >= 0; state++) {
-        b->next = xgrow(b->next, &b->capacity, state + 1, sizeof *b->next);
-        for (int symbol = 0; symbol < SYMBOLS; symbol++) {
+        b->next = xgrow(b->next, &b->capacity, (state + 1) * n_symbols, sizeof *b->next);
+        for (size_t symbol = 0; symbol < n_symbols && b->moves >= 0; symbol++) {
+            int32_t character = b->alphabet.examples[symbol];
+
             memset(b->members, 0, b->n_words * sizeof *b->members);
-            if (is_writable(b->regex, symbol))
-                follow(b, b->subsets[state], symbol);
-            b->next[state][symbol] = intern(b);
+            if (is_writable(character))
+                follow(b, b->subsets[state], character);
+            b->next[state * n_symbols + symbol] = intern(b);
         }
     }
 }
@@ -121,11 +132,12 @@ static void determinise(struct builder *b)
 /* Lowers each of `row` to one more than the best that `after` has for its successors. True if any changed. */
 static bool relax(struct builder *b, uint32_t *row, const uint32_t *after)
 {
+    const int n_symbols = b->alphabet.n_symbols;
     bool changed = false;
 
-    for (size_t state = b->n_states; state-- > 0; b->moves -= SYMBOLS / 4)
-        for (int symbol = 0; symbol < SYMBOLS; symbol++) {
-            uint32_t rest = after[b->next[state][symbol]];
+    for (size_t state = b->n_states; state-- > 0; b->moves -= n_symbols / 4)
+        for (int symbol = 0; symbol < n_symbols; symbol++) {
+            uint32_t rest = after[b->next[state * (size_t)n_symbols + (size_t)symbol]];
 
             if (rest != NEVER && rest + 1 < row[state]) {
                 row[state] = rest + 1;
@@ -139,7 +151,7 @@ static const uint32_t *measure(struct builder *b, int32_t min, struct arena *are
 {
     size_t n = ((size_t)min + 1) * b->n_states;
 
-    if (b->moves < (int64_t)n * (SYMBOLS / 4)) {
+    if (b->moves < (int64_t)n * (b->alphabet.n_symbols / 4)) {
         b->moves = -1;
         return NULL;
     }
@@ -160,16 +172,21 @@ const struct pattern *pattern_compile(const struct regex *regex, int32_t min, in
     struct builder b = { regex, DIV_UP(regex->n_states, 64), .moves = *steps * MOVES_PER_STEP };
     struct pattern *pattern = arena_alloc(arena, 1, sizeof *pattern);
 
+    if (!alphabet_make(&b.alphabet, regex, &b.moves, arena)) {
+        *steps = MAX(b.moves, 0) / MOVES_PER_STEP;
+        error_format(err, ERR_TOO_LARGE, "it tells too many kinds of characters beyond ASCII apart");
+        return NULL;
+    }
     b.members = arena_alloc(&b.arena, b.n_words, sizeof *b.members);
     b.pending = arena_alloc(&b.arena, 2 * regex->n_states + 1, sizeof *b.pending);
     b.subsets = arena_alloc(&b.arena, PATTERN_MAX_STATES, sizeof(struct subset *));
     determinise(&b);
-    *pattern = (struct pattern){ NULL, measure(&b, min, arena), b.n_states, min, max, 0 };
+    *pattern = (struct pattern){ b.alphabet, NULL, measure(&b, min, arena), b.n_states, min, max, 0 };
     for (size_t state = 0; pattern->to_finish && state < b.n_states; state++)
         if (pattern->to_finish[state] != NEVER)
             pattern->longest_finish = MAX(pattern->longest_finish, (int32_t)pattern->to_finish[state]);
     if (b.moves >= 0)
-        pattern->next = arena_copy(arena, b.next, b.n_states, sizeof *b.next);
+        pattern->next = arena_copy(arena, b.next, b.n_states * (size_t)b.alphabet.n_symbols, sizeof *b.next);
     else
         error_format(err, ERR_TOO_LARGE, "it needs too many states");
     *steps = MAX(b.moves, 0) / MOVES_PER_STEP;
@@ -179,20 +196,51 @@ const struct pattern *pattern_compile(const struct regex *regex, int32_t min, in
     return pattern->next ? pattern : NULL;
 }
 
+/* ---- Reading */
+
+struct pattern_place pattern_read(const struct pattern *pattern, struct pattern_place place, unsigned char byte)
+{
+    if (byte < FIRST_WIDE)
+        return (struct pattern_place){ .state = (uint16_t)pattern_next(pattern, place.state, byte) };
+    if (!place.n_due) {
+        place.n_due = byte >= 0xF0 ? 3 : byte >= 0xE0 ? 2 : 1;
+        place.bits = byte & 0x3F >> place.n_due;
+        return place;
+    }
+    place.bits = place.bits << 6 | (byte & 0x3F);
+    if (--place.n_due == 0)
+        place.state =
+            (uint16_t)pattern_next(pattern, place.state, alphabet_run(&pattern->alphabet, place.bits)->symbol);
+    return place;
+}
+
+bool pattern_place_viable(const struct pattern *pattern, struct pattern_place place, int32_t length, int64_t *work)
+{
+    static const int32_t least_encoded[] = { [1] = 0x80, [2] = 0x800, [3] = 0x10000 }; /* by the bytes that follow */
+    const struct alphabet *alphabet = &pattern->alphabet;
+
+    if (!place.n_due)
+        return pattern_viable(pattern, place.state, length);
+    int32_t low = MAX(place.bits << 6 * place.n_due, least_encoded[place.n_due]);
+    const struct run *first = alphabet_run(alphabet, low), *run = first;
+    const struct run *last = alphabet_run(alphabet, ((place.bits + 1) << 6 * place.n_due) - 1);
+
+    while (run <= last && !pattern_viable(pattern, pattern_next(pattern, place.state, run->symbol), length))
+        run++;
+    *work += (run - first) / RUNS_PER_WORK;
+    return run <= last;
+}
+
 bool pattern_matches(const struct pattern *pattern, struct str text)
 {
-    unsigned state = 0;
+    struct pattern_place place = { 0 };
     int32_t length = 0;
 
     for (size_t at = 0; at < text.len; at++) {
-        unsigned char byte = (unsigned char)text.data[at];
-
-        if ((byte & 0xC0) != 0x80) {
-            state = pattern->next[state][MIN(byte, SYMBOL_WIDE)];
-            length++;
-        }
+        place = pattern_read(pattern, place, (unsigned char)text.data[at]);
+        length += !place.n_due;
     }
-    return length <= pattern->max && pattern_complete(pattern, state, length);
+    return length <= pattern->max && pattern_complete(pattern, place.state, length);
 }
 
 /* ---- Formats */

@@ -3,8 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
-
-#include "base/arena.h"
+#include <utf8proc.h>
 
 #define MAX_SOURCE_BYTES 4096
 #define MAX_NESTING 32
@@ -12,8 +11,8 @@
 
 /* One factor of a sequence. A group is a list of alternatives, each of which is a sequence. */
 struct term {
-    enum { TERM_SYMBOLS, TERM_START, TERM_END, TERM_GROUP } kind;
-    struct symbols symbols;
+    enum { TERM_CHARACTER, TERM_START, TERM_END, TERM_GROUP } kind;
+    const struct charset *set;
     const struct choice *group;
     int min, max;
     const struct term *previous;
@@ -32,7 +31,7 @@ struct parser {
     const char *fault; /* the first */
 };
 
-static const struct symbols everything = { ~(unsigned __int128)0, true, true };
+static const struct charset everything = { ~(unsigned __int128)0, .inverted = true };
 
 static void fail(struct parser *p, const char *fault)
 {
@@ -51,33 +50,25 @@ static bool take(struct parser *p, const char *text)
 
 /* ---- Classes */
 
-static struct symbols span(int low, int high)
+static void take_category(struct parser *p, struct charset *set, bool others)
 {
-    return (struct symbols){ .ascii = everything.ascii << low & everything.ascii >> (127 - high) };
+    const char *end = memchr(p->at, '}', (size_t)(p->end - p->at));
+
+    if (end && charset_add_category(set, (struct str){ p->at, (size_t)(end - p->at) }, others))
+        p->at = end + 1;
+    else
+        fail(p, "a Unicode property that is not the short name of a general category, as in \\p{L} or \\p{Nd}");
 }
 
-static struct symbols either(struct symbols a, struct symbols b)
+static bool take_named_class(struct parser *p, struct charset *set)
 {
-    return (struct symbols){ a.ascii | b.ascii, a.all_wide || b.all_wide, a.some_wide || b.some_wide };
-}
-
-static struct symbols all_but(struct symbols a)
-{
-    return (struct symbols){ ~a.ascii, !a.some_wide, !a.all_wide };
-}
-
-/* Dialects differ on which wide characters are digits, letters and spaces. */
-static bool take_named_class(struct parser *p, struct symbols *out)
-{
+    if (take(p, "\\p{") || take(p, "\\P{")) {
+        take_category(p, set, p->at[-2] == 'P');
+        return true;
+    }
     if (p->end - p->at < 2 || p->at[0] != '\\' || !p->at[1] || !strchr("dDwWsS", p->at[1]))
         return false;
-    int name = tolower(p->at[1]);
-
-    *out = name == 's' ? either(span('\t', '\r'), span(' ', ' ')) : span('0', '9');
-    if (name == 'w')
-        *out = either(either(*out, span('_', '_')), either(span('a', 'z'), span('A', 'Z')));
-    out->some_wide = p->regex->splits_wide = true;
-    *out = name == p->at[1] ? *out : all_but(*out);
+    charset_add_shorthand(set, p->at[1]);
     p->at += 2;
     return true;
 }
@@ -96,55 +87,93 @@ static int take_digits(struct parser *p, int base, int most, int *n_digits)
     return value;
 }
 
-static int take_escape(struct parser *p)
+/* After "\x" or "\u": so many hex digits, or up to six in braces. */
+static int32_t take_code_point(struct parser *p, int wanted)
+{
+    bool braced = take(p, "{");
+    int n_digits;
+    int32_t character = take_digits(p, 16, braced ? 6 : wanted, &n_digits);
+
+    if (braced ? !n_digits || !take(p, "}") : n_digits < wanted)
+        fail(p, "an escape without its hex digits");
+    else if (!utf8proc_codepoint_valid(character))
+        fail(p, "an escape for a surrogate, or for no character at all");
+    return p->fault ? 0 : character;
+}
+
+static int32_t take_literal(struct parser *p)
+{
+    int32_t character;
+    utf8proc_ssize_t len = utf8proc_iterate((const utf8proc_uint8_t *)p->at, p->end - p->at, &character);
+
+    if (len <= 0) {
+        fail(p, "an unfinished escape or range");
+        return 0;
+    }
+    p->at += len;
+    return character;
+}
+
+static int32_t take_character(struct parser *p)
 {
     static const char letters[] = "tnvfr";
-    int byte = p->at < p->end ? (unsigned char)*p->at++ : 'E', wanted = byte == 'x' ? 2 : 4, n_digits = wanted;
-    const char *control = memchr(letters, byte, sizeof letters - 1);
+    bool escaped = take(p, "\\");
+    int32_t character = take_literal(p);
 
-    if (control)
-        return '\t' + (int)(control - letters);
-    if (byte == 'x' || byte == 'u')
-        byte = take_digits(p, 16, wanted, &n_digits);
-    else if (isalnum(byte))
-        n_digits = 0;
-    if (n_digits < wanted)
+    if (!escaped || character >= FIRST_WIDE || !isalnum(character))
+        return character;
+    if (character == 'x' || character == 'u')
+        return take_code_point(p, character == 'x' ? 2 : 4);
+    const char *control = strchr(letters, character);
+
+    if (!control)
         fail(p, "a back reference, a boundary or an unknown escape");
-    return byte;
+    return control ? '\t' + (int32_t)(control - letters) : 0;
 }
 
-static int take_character(struct parser *p)
+/* `in_brackets`, a character may begin a range. */
+static void take_member(struct parser *p, struct charset *set, bool in_brackets)
 {
-    int character = take(p, "\\") ? take_escape(p) : (unsigned char)*p->at++;
-
-    if (character >= SYMBOL_WIDE)
-        fail(p, "a character beyond ASCII");
-    return character % SYMBOL_WIDE;
-}
-
-static struct symbols take_member(struct parser *p)
-{
-    struct symbols named;
-
-    if (take_named_class(p, &named))
-        return named;
-    int low = take_character(p), high = p->end - p->at > 1 && p->at[1] != ']' && take(p, "-") ? take_character(p) : low;
+    if (take_named_class(p, set))
+        return;
+    int32_t low = take_character(p);
+    int32_t high = in_brackets && p->end - p->at > 1 && p->at[1] != ']' && take(p, "-") ? take_character(p) : low;
 
     if (high < low)
         fail(p, "a range that runs backwards");
-    return span(low, high);
+    else
+        charset_add_range(set, low, high, &p->regex->arena);
 }
 
-static struct symbols take_class(struct parser *p)
+static void take_brackets(struct parser *p, struct charset *set)
 {
-    struct symbols members = { 0 };
     bool negated = take(p, "^");
 
     while (p->at < p->end && *p->at != ']')
-        members = either(members, take_member(p));
+        take_member(p, set, true);
     if (!take(p, "]"))
         fail(p, "an unclosed \"[\"");
-    return negated ? all_but(members) : members;
+    if (negated)
+        charset_invert(set);
+}
+
+/* Anything that stands for one character. */
+static const struct charset *take_class(struct parser *p)
+{
+    struct regex *regex = p->regex;
+    struct regex_class *class = arena_alloc(&regex->arena, 1, sizeof *class);
+
+    if (take(p, "[")) {
+        take_brackets(p, &class->set);
+    } else if (take(p, ".")) {
+        class->set.ascii = 1 << '\n' | 1 << '\r';
+        charset_invert(&class->set);
+    } else {
+        take_member(p, &class->set, false);
+    }
+    class->next = regex->classes;
+    regex->classes = class;
+    return &class->set;
 }
 
 /* ---- Terms */
@@ -177,7 +206,7 @@ static void skip_group_name(struct parser *p)
 
 static struct term take_atom(struct parser *p)
 {
-    struct term term = { TERM_SYMBOLS, .min = 1, .max = 1 };
+    struct term term = { TERM_CHARACTER, .min = 1, .max = 1 };
 
     if (take(p, "(")) {
         skip_group_name(p);
@@ -185,16 +214,10 @@ static struct term take_atom(struct parser *p)
         term.group = take_group(p);
     } else if (take(p, "^") || take(p, "$")) {
         term.kind = p->at[-1] == '^' ? TERM_START : TERM_END;
-    } else if (take(p, "[")) {
-        term.symbols = take_class(p);
-    } else if (take(p, ".")) {
-        term.symbols = all_but(either(span('\n', '\n'), span('\r', '\r')));
     } else if (take(p, "*") || take(p, "+") || take(p, "?") || take(p, "{")) {
         fail(p, "a repeat of nothing");
-    } else if (!take_named_class(p, &term.symbols)) {
-        int character = take_character(p);
-
-        term.symbols = span(character, character);
+    } else {
+        term.set = take_class(p);
     }
     return term;
 }
@@ -271,10 +294,9 @@ static int build_once(struct parser *p, const struct term *term, int next)
         fail(p, "too many states");
     if (term->kind == TERM_GROUP)
         return build_choices(p, term->group, next);
-    return add_state(p, (struct regex_state){ term->kind == TERM_SYMBOLS ? REGEX_SYMBOL
-                                              : term->kind == TERM_START ? REGEX_AT_START
-                                                                         : REGEX_AT_END,
-                                              .next = next, .symbols = term->symbols });
+    if (term->kind == TERM_CHARACTER)
+        return add_state(p, (struct regex_state){ REGEX_CHARACTER, .next = next, .set = term->set });
+    return add_state(p, (struct regex_state){ term->kind == TERM_START ? REGEX_AT_START : REGEX_AT_END, .next = next });
 }
 
 static int build_term(struct parser *p, const struct term *term, int next)
@@ -309,7 +331,7 @@ static int build_choices(struct parser *p, const struct choice *choices, int nex
 
 static void add_condition(struct parser *p, const struct choice *choices, bool anchored, bool negated)
 {
-    const struct term anything = { TERM_SYMBOLS, everything, .max = ENDLESS };
+    const struct term anything = { TERM_CHARACTER, &everything, .max = ENDLESS };
     struct regex *regex = p->regex;
     int accept = add_state(p, (struct regex_state){ .kind = REGEX_ACCEPT });
     int start = build_choices(p, choices, build_term(p, &anything, accept));
@@ -339,4 +361,10 @@ bool regex_add(struct regex *regex, struct str source, struct error *err)
     add_condition(&p, choices, anchored, false);
     arena_free(&p.arena);
     return !p.fault || error_set(err, ERR_INVALID, "it has %s", p.fault);
+}
+
+void regex_free(struct regex *regex)
+{
+    free(regex->states);
+    arena_free(&regex->arena);
 }

@@ -97,7 +97,7 @@ static struct node read_string(struct compiler *c)
         error_format_prefix(&err, "is not enforced");
         compiler_decline(c, "pattern", err.msg);
     }
-    free(regex.states);
+    regex_free(&regex);
     return node;
 }
 
