@@ -60,10 +60,12 @@ manuals() {
         page=${page##*/}
         copy "$BUILD/share/$page" "$share/man/man${page##*.}/$page"
     done
-    for file in README.md CONTRIBUTING.md docs/*.md docs/*.svg conf/dsd.conf; do
+    # The pages, and all that they link to.
+    for file in README.md CONTRIBUTING.md docs/*.md docs/*.svg conf/dsd.conf client/libdsd/dsd.h client/nvim/doc/*.txt; do
         copy "$file" "$share/doc/dsd/$file"
     done
     copy LICENSE "$share/doc/dsd/copyright"
+    link copyright "$share/doc/dsd/LICENSE"
 }
 
 neovim() {

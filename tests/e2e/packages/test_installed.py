@@ -46,6 +46,20 @@ def test_neovim_finds_the_plugin_and_its_help(stranger, prefix):
     assert stranger("nvim", "--headless", *commands).strip() == "dsd.txt 2"
 
 
+def test_every_link_of_the_installed_manual_leads_to_a_file_and_its_heading(prefix):
+    def anchors(page):
+        headings = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pages = list((prefix / "share/doc/dsd").rglob("*.md"))
+    assert len(pages) > 20
+    for page in pages:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.is_file(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
+
+
 def test_uninstall_removes_all_that_install_staged_and_nothing_else(make, tmp_path):
     places = [f"DESTDIR={tmp_path}/it's staged", "PREFIX=/opt/a&b"]
     make("install", *places)
