@@ -57,7 +57,7 @@ char *xasprintf(const char *format, ...)
 
 void *xgrow(void *array, size_t *capacity, size_t wanted, size_t size)
 {
-    if (wanted <= *capacity)
+    if (array && wanted <= *capacity)
         return array;
     *capacity = MAX(wanted, MAX(2 * *capacity, 8));
     return xreallocarray(array, *capacity, size);

@@ -17,4 +17,4 @@ ALLOCATOR void *xmemdup(const void *data, size_t bytes);
 ALLOCATOR char *xstrdup(const char *text);
 ALLOCATOR char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Returns `array` with room for `wanted` elements, at least doubling *capacity when it has to grow. */
-void *xgrow(void *array, size_t *capacity, size_t wanted, size_t size);
+ALLOCATOR void *xgrow(void *array, size_t *capacity, size_t wanted, size_t size);

@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "base/alloc.h"
 #include "base/heap.h"
 #include "base/rng.h"
 #include "base/utf8.h"
@@ -14,6 +15,17 @@
 
 #define N 200
 #define ROUNDS 20000
+
+static void an_array_grown_by_nothing_can_be_walked(void **state)
+{
+    size_t capacity = 0;
+    int *array = xgrow(NULL, &capacity, 0, sizeof *array);
+
+    (void)state;
+    assert_true(capacity > 0);
+    assert_ptr_equal(xgrow(array, &capacity, capacity, sizeof *array), array);
+    free(array);
+}
 
 static void a_map_holds_what_was_put_and_not_removed(void **state)
 {
@@ -174,6 +186,7 @@ static void repaired_text_is_valid_and_the_same_however_it_is_cut(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_array_grown_by_nothing_can_be_walked),
         cmocka_unit_test(a_map_holds_what_was_put_and_not_removed),
         cmocka_unit_test(a_heap_gives_the_least_key_after_any_changes),
         cmocka_unit_test(a_tree_finds_the_longest_common_prefix_and_ends_empty),
