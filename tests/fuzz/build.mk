@@ -1,6 +1,8 @@
 # `make fuzz` runs each libFuzzer target for FUZZ_SECONDS, and `make fuzz-NAME` one. Corpora and findings stay in $(FUZZ).
 FUZZ = $(BUILD)/fuzz
 FUZZ_SECONDS ?= 600
+# With 0, each run draws its own seed.
+FUZZ_SEED ?= 0
 FUZZ_CC ?= clang
 FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_FLAGS = -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -27,6 +29,7 @@ $(FUZZ)/seeds: tests/fuzz/seeds.py
 fuzz: $(FUZZ_NAMES:%=fuzz-%)
 $(FUZZ_NAMES:%=fuzz-%): fuzz-%: $(FUZZ)/bin/% $(FUZZ)/seeds
 	@mkdir -p $(FUZZ)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=60 -dict=$(FUZZ)/seeds/$*.dict -artifact_prefix=$(FUZZ)/$*- \
-		$(FUZZ)/corpus/$* $(FUZZ)/seeds/$* >$(FUZZ)/$*.log 2>&1 || { tail -n 80 $(FUZZ)/$*.log; exit 1; }
+	@$< -max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=60 -dict=$(FUZZ)/seeds/$*.dict \
+		-artifact_prefix=$(FUZZ)/$*- $(FUZZ)/corpus/$* $(FUZZ)/seeds/$* >$(FUZZ)/$*.log 2>&1 \
+		|| { tail -n 80 $(FUZZ)/$*.log; exit 1; }
 	@echo "$@: $$(tail -n 1 $(FUZZ)/$*.log)"
