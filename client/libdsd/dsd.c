@@ -118,19 +118,20 @@ static bool read_token(struct dsd *dsd, const struct dsd_options *options, struc
     return false;
 }
 
+static void post_hello(struct dsd *dsd, struct str token, const char *client)
+{
+    pack_request(&dsd->request, dsd->last_id = HELLO_ID, "hello");
+    if (token.data)
+        pack_str(&dsd->request, "token", token);
+    pack_text(&dsd->request, "client", client);
+    connection_post(dsd);
+}
+
 static bool say_hello(struct dsd *dsd, const struct dsd_options *options, struct error *err)
 {
-    struct buf *token = &dsd->token;
-
-    if (options->token)
-        buf_puts(token, options->token);
-    else if (!read_token(dsd, options, err))
+    if (!options->token && !read_token(dsd, options, err))
         return false;
-    pack_request(&dsd->request, dsd->last_id = HELLO_ID, "hello");
-    if (options->token || token->len)
-        pack_str(&dsd->request, "token", buf_str(token));
-    pack_text(&dsd->request, "client", options->client);
-    connection_post(dsd);
+    post_hello(dsd, str_of(options->token ? options->token : dsd->token.data), options->client);
     return true;
 }
 
@@ -147,14 +148,25 @@ static bool step_open(struct dsd *dsd, struct step *step, struct error *err)
     return paths_find(&dsd->paths, err) && open_socket(dsd, step->until_ms, err) && say_hello(dsd, &options, err);
 }
 
+static bool await_admission(struct dsd *dsd, const struct step *step, struct error *err)
+{
+    return connection_await(dsd, &dsd->lent, &(struct dsd_message){ .kind = DSD_READY }, step->until_ms, err) &&
+           (dsd->lent || error_set(err, ERR_INTERNAL, "the daemon does not answer"));
+}
+
 static bool step_connect(struct dsd *dsd, struct step *step, struct error *err)
 {
-    if (!step_open(dsd, step, err))
-        return false;
-    bool lacked_token = dsd->token_file && !dsd->token.len;
-    if (connection_await(dsd, &dsd->lent, &(struct dsd_message){ .kind = DSD_READY }, step->until_ms, err))
-        return dsd->lent || error_set(err, ERR_INTERNAL, "the daemon does not answer");
-    step->token_appeared = lacked_token && access(dsd->token_file, F_OK) == 0;
+    const bool said_hello = step_open(dsd, step, err), lacks_token = dsd->token_file && !dsd->token.len;
+    struct error ignored;
+
+    if (said_hello && await_admission(dsd, step, err))
+        return true;
+    /* A token file that was named has to exist, but only once the daemon is up: any answer shows that it is. */
+    if (!said_hello && lacks_token && access(dsd->token_file, F_OK) != 0) {
+        post_hello(dsd, (struct str){ 0 }, NULL);
+        await_admission(dsd, step, &ignored);
+    }
+    step->token_appeared = lacks_token && access(dsd->token_file, F_OK) == 0;
     return false;
 }
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+import select
 import shutil
 import signal
 import socket
 import subprocess
 
 import pytest
+from dsctl import Dsctl
 from harness import DATA, ROOT, SANITIZER_MARKS, TIMEOUT, Client, wait_until
 
 FLAGS = ["--model", DATA / "llama.gguf", "--device=cpu", "--threads=1"]
@@ -22,6 +24,21 @@ def running(command, home, stdin=subprocess.DEVNULL, **env):
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def activation(build, home, path, model=DATA / "llama.gguf"):
+    """Listens as systemd does. Gives a function that waits for the first caller, and only then starts the daemon."""
+
+    def activate():
+        assert select.select([listener], [], [], TIMEOUT)[0]
+        command = [*PASS_ON, build / "dsd", *FLAGS, "--model", model]
+        daemons.enter_context(running(command, home, listener, LISTEN_FDS="1"))
+
+    with socket.socket(socket.AF_UNIX) as listener, contextlib.ExitStack() as daemons:
+        listener.bind(str(path))
+        listener.listen()
+        yield activate
 
 
 def ending_of(process):
@@ -50,6 +67,17 @@ def test_a_passed_socket_serves_those_who_came_early_and_outlives_the_daemon(bui
                 generate_and_stop(early, home)
                 status, stderr = ending_of(dsd)
             assert status == 0 and f"listening on {path}" in stderr and not home.socket.parent.exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--token-file=~/.local/state/dsd/token"]])
+def test_the_first_client_gets_in_with_the_token_that_its_coming_makes(build, home, flags):
+    path = home.path / "passed.sock"
+    with (
+        activation(build, home, path) as activate,
+        Dsctl(build, home).spawn("status", "--socket", path, *flags) as dsctl,
+    ):
+        activate()
+        assert dsctl.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from dsctl import Dsctl, jobs_of, user
 from editor import PLUGIN, Tap
 from harness import wait_until
 from model_files import save
+from test_systemd import activation
 from test_tool_calls import reciter
 
 END = "<|im_end|>"
@@ -300,6 +301,17 @@ def test_everything_works_again_after_a_restart(nvim, serve):
     serve("back")
     nvim.type(":close<CR>ia")
     await_ghost(nvim, "back")
+
+
+@pytest.mark.parametrize("names_token", [False, True])
+def test_the_first_connection_may_be_what_starts_the_daemon(nvim, build, home, names_token):
+    path = str(home.path / "passed.sock")
+    nvim.setup(socket=path, **({"token_file": str(home.state_dir / "token")} if names_token else {}))
+    with activation(build, home, path, save(reciter(["Hello", END]), home, "model")) as activate:
+        nvim.type(":DsdChat hi<CR>")
+        activate()
+        await_answer(nvim)
+    assert "## Model\nHello" in nvim.text()
 
 
 def health(nvim):

@@ -6,7 +6,7 @@ local uv = vim.uv or vim.loop
 
 local M = {}
 
-local PROTOCOL = 1
+local PROTOCOL, CLIENT = 1, 'nvim'
 local REQUEST, RESPONSE, NOTIFICATION = 0, 1, 2
 local UNWRITTEN_MAX_BYTES = 64 * 2 ^ 20
 local REST_MS = 10
@@ -212,9 +212,24 @@ function Connection:on_hello(err, hello)
   end
 end
 
+--- Under socket activation, the first connection ever is what has the daemon start, and write its token. So this says
+--- hello on a connection of its own, and waits for any answer. Runs in a coroutine.
+---@param socket string
+local function wake(socket)
+  local pipe = uv.new_pipe(false)
+  if not paths.await(uv.pipe_connect, pipe, socket) then
+    pipe:write(vim.mpack.encode({ REQUEST, 1, 'hello', { { client = CLIENT } } }))
+    paths.await(uv.read_start, pipe)
+  end
+  pipe:close()
+end
+
 --- Runs in a coroutine, and raises a dsd.Error or a string.
 function Connection:open()
   self.paths = paths.find(self.target)
+  if not paths.exists(self.paths.token_file) then
+    wake(self.paths.socket)
+  end
   local failure = paths.await(uv.pipe_connect, self.pipe, self.paths.socket)
   if failure == 'ENOENT' or failure == 'ECONNREFUSED' then
     local start = 'dsctl start' .. (self.target.instance and ' --instance ' .. self.target.instance or '')
@@ -222,7 +237,7 @@ function Connection:open()
   elseif failure then
     error(('cannot connect to %s: %s'):format(self.paths.socket, failure), 0)
   end
-  local params = { token = paths.read_token(self.paths), client = 'nvim' }
+  local params = { token = paths.read_token(self.paths), client = CLIENT }
   self.unpacker = vim.mpack.Unpacker()
   self:listen()
   self.pipe:write(self:encode_call('hello', params, function(...)

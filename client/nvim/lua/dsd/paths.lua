@@ -29,6 +29,12 @@ function M.await(start, ...)
 end
 
 ---@param path string
+---@return boolean
+function M.exists(path)
+  return not M.await(uv.fs_stat, path)
+end
+
+---@param path string
 ---@return string? text without a byte order mark
 ---@return string? failure
 local function read(path)
@@ -122,7 +128,7 @@ local function search_socket(instance, fallback)
   local runtime = variable('XDG_RUNTIME_DIR', '^/')
   local usual, system = runtime and own_dir(runtime, instance) or fallback, own_dir('/run', instance)
   for _, dir in ipairs({ usual, fallback, system }) do
-    if not M.await(uv.fs_stat, dir .. '/dsd.sock') then
+    if M.exists(dir .. '/dsd.sock') then
       return dir == system and dir .. '/dsd.sock' or private_socket(dir)
     end
   end
@@ -157,7 +163,7 @@ end
 ---@param paths dsd.Paths
 ---@return string?
 function M.read_token(paths)
-  if not paths.token_was_named and M.await(uv.fs_stat, paths.token_file) then
+  if not paths.token_was_named and not M.exists(paths.token_file) then
     return nil
   end
   local text, failure = read(paths.token_file)
