@@ -175,10 +175,10 @@ static char *typed_path(const char *argument)
 {
     int len = (int)strlen(argument);
     bool quoted = len > 1 && strchr("\"'", argument[0]) && argument[len - 1] == argument[0];
-    const char *path = argument + quoted, *home = getenv("HOME");
-    bool in_home = home && strncmp(path, "~/", 2) == 0;
+    char *bare = xasprintf("%.*s", len - 2 * quoted, argument + quoted), *path = paths_expand(bare);
 
-    return xasprintf("%s%.*s", in_home ? home : "", len - 2 * quoted - in_home, path + in_home);
+    free(bare);
+    return path;
 }
 
 static bool do_save(struct chat *chat, const char *argument, struct error *err)

@@ -15,7 +15,8 @@
 
 struct eval {
     const struct args *args;
-    const char *prefill, *save_path, *against_path;
+    const char *prefill;
+    char *save_path, *against_path; /* NULL unless given */
     struct dsd *dsd;
     struct progress bar;
     json_object *status, *tokens;
@@ -257,11 +258,16 @@ static void print_report(json_object *report)
     printf("top-1 agreement  %.2f%%\n", 100 * json_number(report, "top1_agreement"));
 }
 
+static char *path_option(const struct args *args, const char *name)
+{
+    return args_text(args, name) ? paths_expand(args_text(args, name)) : NULL;
+}
+
 static bool eval(struct invocation *in, struct error *err)
 {
     const char *prefill = args_text(&in->args, "prefill");
-    struct eval e = { &in->args, prefill ? prefill : "exact", args_text(&in->args, "save"),
-                      .against_path = args_text(&in->args, "against") };
+    struct eval e = { &in->args, prefill ? prefill : "exact", path_option(&in->args, "save"),
+                      .against_path = path_option(&in->args, "against") };
     bool ok = prepare(&e, err) && score_windows(&e, err);
 
     progress_clear(&e.bar);
@@ -277,6 +283,8 @@ static bool eval(struct invocation *in, struct error *err)
     json_object_put(e.tokens);
     json_object_put(e.status);
     dsd_close(e.dsd);
+    free(e.save_path);
+    free(e.against_path);
     return ok;
 }
 

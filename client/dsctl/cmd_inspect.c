@@ -3,6 +3,7 @@
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
 #include "conf/hub.h"
+#include "conf/paths.h"
 #include "engine/model/model.h"
 #include "engine/text/text.h"
 
@@ -171,9 +172,11 @@ static void print_report(json_object *report)
 static bool inspect(struct invocation *in, struct error *err)
 {
     struct findings findings = { 0 };
-    char *path;
+    char *name = paths_expand(in->args.operands[0]), *path;
+    bool found = hub_resolve(name, &path, err);
 
-    if (!hub_resolve(in->args.operands[0], &path, err))
+    free(name);
+    if (!found)
         return false;
     json_object *report = examine(path, &findings);
     size_t n_errors = findings.n_errors;

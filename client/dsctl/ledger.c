@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/userfile.h"
+#include "conf/paths.h"
 
 #define LINE_START "{\"id\":"
 
@@ -88,15 +89,18 @@ bool ledger_open(struct ledger *ledger, const char *path, struct error *err)
 {
     struct stat status;
 
-    *ledger = (struct ledger){ .fd = -1, .name = str_is(str_of(path), "-") ? NULL : path };
-    return !ledger->name ||
-           (open_locked(ledger, &status, err) && (!S_ISREG(status.st_mode) || resume(ledger, status.st_mode, err)));
+    *ledger = (struct ledger){ .fd = -1 };
+    if (!path || strcmp(path, "-") == 0)
+        return true;
+    ledger->name = paths_expand(path);
+    return open_locked(ledger, &status, err) && (!S_ISREG(status.st_mode) || resume(ledger, status.st_mode, err));
 }
 
 void ledger_close(struct ledger *ledger)
 {
     if (ledger->fd >= 0)
         close(ledger->fd);
+    free(ledger->name);
     map_free(&ledger->done);
     arena_free(&ledger->arena);
 }

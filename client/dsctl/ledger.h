@@ -11,8 +11,8 @@
 
 struct ledger {
     int fd;
-    const char *name; /* NULL: stdout */
-    struct map done;  /* the ids that earlier runs answered, as JSON spells them */
+    char *name;      /* NULL: stdout */
+    struct map done; /* the ids that earlier runs answered, as JSON spells them */
     struct arena arena;
 };
 

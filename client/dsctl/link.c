@@ -61,8 +61,13 @@ bool link_paths(struct paths *paths, const struct args *args, struct error *err)
         .instance = args_text(args, "instance"),
         .socket = args_text(args, "socket"),
         .token_file = args_text(args, "token-file"),
-        .state_dir = args_text(args, "state-dir"),
     };
+    if (args_text(args, "state-dir")) {
+        char *dir = paths_expand(args_text(args, "state-dir"));
+
+        paths->state_dir = arena_str(&paths->arena, str_of(dir)).data;
+        free(dir);
+    }
     return paths_find(paths, err);
 }
 

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/version.h"
 #include "conf/hub.h"
+#include "conf/paths.h"
 
 #define MAX_BODY_BYTES (64 << 20)
 #define MAX_TOKEN_BYTES 4096
@@ -53,11 +54,11 @@ static struct str trim(struct str s, const char *characters)
 
 static bool read_token_file(struct buf *text, struct error *err)
 {
-    char *home = hub_home(), *usual = xasprintf("%s/token", home);
     const char *chosen = getenv("HF_TOKEN_PATH");
-    bool ok = file_read(text, chosen && *chosen ? chosen : usual, MAX_TOKEN_BYTES, err) || err->code == ERR_NOT_FOUND;
+    char *home = hub_home(), *path = chosen && *chosen ? paths_expand(chosen) : xasprintf("%s/token", home);
+    bool ok = file_read(text, path, MAX_TOKEN_BYTES, err) || err->code == ERR_NOT_FOUND;
 
-    free(usual);
+    free(path);
     free(home);
     return ok;
 }
@@ -68,7 +69,7 @@ static bool read_token(struct http *http, struct error *err)
 
     buf_add_str(&text, str_of(getenv("HF_TOKEN")));
     bool ok = text.len || read_token_file(&text, err);
-    struct str token = trim(buf_str(&text), " \t\r\n\xEF\xBB\xBF");
+    struct str token = paths_trim_token(buf_str(&text));
 
     for (size_t i = 0; ok && i < token.len; i++)
         if (token.data[i] <= ' ' || token.data[i] > '~')

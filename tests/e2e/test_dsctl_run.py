@@ -76,6 +76,16 @@ def test_a_file_may_be_under_a_tilde_have_an_odd_name_and_spell_roles_in_capital
     assert_same_request(dsctl, client, args, {"messages": [{"role": "system", "content": "new"}, user("Hi")]})
 
 
+def test_every_command_reads_a_tilde_that_the_shell_left_alone(dsctl, daemon):
+    (dsctl.home.path / "m.gguf").symlink_to(DATA / "llama.gguf")
+    dsctl("inspect", "~/m.gguf")
+    dsctl("batch", "-n", 1, "--output=~/out", stdin=b'{"id": 1, "prompt": "x"}')
+    assert json.loads((dsctl.home.path / "out").read_text())["id"] == 1
+    dsctl("eval", "-", "--save=~/saved", stdin=b"some text")
+    dsctl("eval", "-", "--against=~/saved", stdin=b"some text")
+    assert "listening" in dsctl("logs", "-n", 10000, "--state-dir=~/.local/state/dsd").out
+
+
 def test_a_later_system_message_in_a_file_declares_tools_as_json(dsctl, client):
     def messages(tools):
         return [*TURNS[:2], {"role": "system", "content": "more", "tools": tools}, TURNS[2]]
