@@ -37,7 +37,7 @@ static bool replace(const struct args *args, struct dsd *dsd, struct resident *o
     if (old->visible_cards)
         setenv("CUDA_VISIBLE_DEVICES", old->visible_cards, false);
     if (!start_check(&after, err))
-        return error_prefix(err, "the daemon was left running, since a new one would not start");
+        return error_prefix(err, START_LEFT_RUNNING);
     if (!link_stop(dsd, err))
         return false;
     return start_daemon(&after, err) || (args->n_operands && !interrupt_signal() && go_back(&before, err));

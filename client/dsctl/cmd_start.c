@@ -144,6 +144,8 @@ static bool judge_existing(struct start *start, struct error *err)
     if (is_alive(start->status)) {
         if (!args_flag(start->args, "replace"))
             return refuse_other_model(start, err);
+        if (!start_check(start->args, err))
+            return error_prefix(err, START_LEFT_RUNNING);
         term_notice("stopping the daemon that serves %s", json_text(start->status, "model_path"));
     }
     bool ok = link_stop(start->dsd, err);

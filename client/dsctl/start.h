@@ -3,6 +3,8 @@
 
 #include "client/dsctl/option.h"
 
+#define START_LEFT_RUNNING "the daemon was left running, since a new one would not start"
+
 /* dsd's command line. The caller frees the array, which borrows its words. */
 char **start_argv(const struct args *args, int *argc);
 /* Asks dsd whether it could serve so, once a daemon that runs now has gone. Starts nothing. */

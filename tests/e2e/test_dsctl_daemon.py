@@ -58,6 +58,8 @@ def test_start_keeps_the_same_model_and_replaces_another_only_if_asked(starting,
     assert "already" in starting("start", "--replace", "--model", other_shard).out
     assert "another model" in starting("start", *MICRO, status=FAILED).err
     assert "absent.gguf" in starting("start", "--replace", "--model", "absent.gguf", status=BAD_REQUEST).err
+    (home.path / "cut.gguf").write_bytes((DATA / "micro.gguf").read_bytes()[:100000])
+    assert "left running" in starting("start", "--replace", "--model", "cut.gguf", status=BAD_REQUEST).err
     assert starting.json("status")["pid"] == pid
     starting("start", "--replace", *MICRO)
     assert starting.json("status")["model"] == "synthetic micro"
