@@ -134,7 +134,7 @@ static bool settle_refusal(struct batch *batch, struct task *task, const struct 
         batch->resume_ms = clock_ms() + RETRY_MS;
         return true;
     }
-    if (fault->code == ERR_UNAVAILABLE || interrupt_signal()) {
+    if (fault->code == ERR_UNAVAILABLE || fault->code == ERR_UNAUTHORIZED || interrupt_signal()) {
         *err = *fault;
         return false;
     }

@@ -5,7 +5,7 @@ import random
 import signal
 
 import pytest
-from dsctl import BAD_REQUEST, FAILED, NO_DAEMON, Dsctl, jobs_of, occupy, user
+from dsctl import BAD_REQUEST, FAILED, NO_DAEMON, UNAUTHORIZED, Dsctl, jobs_of, occupy, user
 from harness import TIMEOUT, wait_until
 
 BATCH = ["batch", "--seed", 1, "-n", 3, "--ignore-eos"]
@@ -66,6 +66,11 @@ def test_a_corrected_line_replaces_its_error(dsctl):
     dsctl(*BATCH, "-o", "fixed.jsonl", stdin=requests(2).replace(b"prompt", b"promt", 1), status=BAD_REQUEST)
     assert "1 before" in dsctl(*BATCH, "-o", "fixed.jsonl", stdin=requests(2)).err
     assert [entry["id"] for entry in parse((dsctl.home.path / "fixed.jsonl").read_bytes())] == [1, 0]
+
+
+def test_a_token_without_the_scope_ends_the_batch_and_fails_no_line(dsctl, client):
+    (dsctl.home.path / "reader").write_text(client.call("token.create", name="reader", scope="read")["token"])
+    assert not dsctl(*BATCH, "--token-file=reader", stdin=requests(3), status=UNAUTHORIZED).out
 
 
 @pytest.mark.parametrize("content", [requests(1), requests(1).strip(), b"notes"])
