@@ -24,7 +24,7 @@ static void show_line(struct str line)
 }
 
 /* Takes a word, or a string in quotes, from the start of *rest. */
-static json_object *take_value(const char **rest)
+static json_object *take_value(const char **rest, bool may_be_number)
 {
     bool quoted = **rest == '"';
     const char *at = *rest + quoted;
@@ -38,7 +38,7 @@ static json_object *take_value(const char **rest)
     *rest = at + strspn(at, "\" ");
     struct str word = buf_str(&text);
     double number = strtod(word.data, &end);
-    bool numeric = !quoted && isdigit((unsigned char)word.data[0]) && !*end;
+    bool numeric = may_be_number && !quoted && isdigit((unsigned char)word.data[0]) && !*end;
     json_object *value = numeric ? json_object_new_double_s(number, word.data) : json_new_repaired(word);
     buf_free(&text);
     return value;
@@ -52,7 +52,7 @@ static void show_json(struct str line)
     const char *rest = text;
 
     if (isdigit((unsigned char)*rest))
-        json_set(entry, "time", take_value(&rest));
+        json_set(entry, "time", take_value(&rest, false));
     if (strncmp(rest, "job=", 4) != 0)
         json_set_text(entry, "message", rest);
     else
@@ -61,7 +61,7 @@ static void show_json(struct str line)
 
             *equals = '\0';
             rest = equals + 1;
-            json_set(entry, key, take_value(&rest));
+            json_set(entry, key, take_value(&rest, strcmp(key, "owner") != 0));
         }
     json_print(entry);
     json_object_put(entry);

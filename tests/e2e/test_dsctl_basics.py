@@ -124,10 +124,12 @@ def test_log_lines_become_json_objects(dsctl, home):
     home.state_dir.mkdir(parents=True)
     (home.state_dir / "dsd.log").write_text(
         '2026-01-01T00:00:00Z ready: a=b\n2026-01-01T00:00:01Z job=7 client="\\"a\\" b=\\\\" finish=stop queue_ms=0.5\n'
+        "2026-01-01T00:00:02Z job=8 owner=007\n"
     )
     assert list(map(json.loads, dsctl("logs", "--json").out.splitlines())) == [
         {"time": "2026-01-01T00:00:00Z", "message": "ready: a=b"},
         {"time": "2026-01-01T00:00:01Z", "job": 7, "client": '"a" b=\\', "finish": "stop", "queue_ms": 0.5},
+        {"time": "2026-01-01T00:00:02Z", "job": 8, "owner": "007"},
     ]
 
 
