@@ -1,5 +1,8 @@
 """Listing and removing downloads, in a cache that other programs share."""
 
+import resource
+import signal
+import subprocess
 import threading
 from pathlib import Path
 
@@ -85,6 +88,17 @@ def test_an_unfinished_pull_can_be_removed_once_it_has_ended(dsctl, hub):
         assert not row["complete"]
         dsctl("models", "remove", name)
     assert not list(hub.cache.glob("models--*"))
+
+
+def test_what_a_killed_conversion_left_can_be_removed(dsctl, hub):
+    hub.publish("org/m", checkpoint_of(Gguf(DATA / "llama.gguf")).files())
+    limit = (resource.RLIMIT_FSIZE, (4096, 4096))  # its signal kills the pull as it writes
+    Path(hub.pull("org/m")).unlink()
+    command = dsctl.command(["pull", "org/m"])
+    killed = subprocess.run(command, env=hub.env, cwd=hub.cache, preexec_fn=lambda: resource.setrlimit(*limit))
+    assert killed.returncode == -signal.SIGXFSZ
+    dsctl("models", "remove", "org/m:unfinished")
+    assert not list(hub.cache.glob("models--*/snapshots"))
 
 
 def test_an_import_goes_with_its_checkpoint(dsctl, hub):

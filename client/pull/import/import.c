@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/pull/download.h"
 #include "client/pull/import/tokenizer.h"
 #include "client/pull/import/weights.h"
 
@@ -114,7 +115,7 @@ static bool write_gguf(FILE *out, struct import *import, const struct meter *met
 
 bool import_write(struct import *import, const char *path, const struct meter *meter, struct error *err)
 {
-    char *partial = xasprintf("%s.incomplete", path);
+    char *partial = xasprintf("%s" DOWNLOAD_PARTIAL, path);
 
     unlink(partial); /* were it a link, opening it would overwrite a blob */
     FILE *out = fopen(partial, "wbxe");
