@@ -165,18 +165,18 @@ static struct shard shard_of(const char *file)
     return (struct shard){ len - extension_len, 1, 1 };
 }
 
-unsigned hub_shard_count(const char *first)
+unsigned hub_shard_count(const char *file)
 {
-    return shard_of(first).count;
+    return shard_of(file).count;
 }
 
-char *hub_shard(const char *first, unsigned index)
+char *hub_shard(const char *file, unsigned index)
 {
-    struct shard shard = shard_of(first);
+    struct shard shard = shard_of(file);
 
-    if (index == 0)
-        return xstrdup(first);
-    return xasprintf("%.*s-%05u-of-%05u.gguf", (int)shard.stem_len, first, index + 1, shard.count);
+    if (shard.count == 1)
+        return xstrdup(file);
+    return xasprintf("%.*s-%05u-of-%05u.gguf", (int)shard.stem_len, file, index + 1, shard.count);
 }
 
 static bool has_word(const char *text, const char *word)

@@ -36,8 +36,9 @@ bool hub_is_model(const struct hub_name *name, const char *file);
  * word of that, such as "Q8_0" or "UD-IQ2_XXS". */
 struct str hub_stem(const char *file);
 struct str hub_quant(const char *file);
-unsigned hub_shard_count(const char *first);
-ALLOCATOR char *hub_shard(const char *first, unsigned index); /* from 0 */
+/* Of the model that `file` is, or is any shard of. */
+unsigned hub_shard_count(const char *file);
+ALLOCATOR char *hub_shard(const char *file, unsigned index); /* from 0 */
 
 /* The first shard of a model that is in the cache whole. The caller frees *path. With no revision that is the one
  * in "main", or else in the newest snapshot that has it. */

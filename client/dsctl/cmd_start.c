@@ -1,5 +1,4 @@
 /* dsctl start: sees to it that a daemon serves the model. */
-#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -14,7 +13,6 @@
 #include "conf/hub.h"
 
 #define LISTEN_POLL_MS 20
-#define SHARD_SUFFIX "-00001-of-00001.gguf"
 
 static const struct option_row start_options[] = {
     { "replace", OPTION_FLAG, .help = "first stop a daemon that serves another model" },
@@ -69,11 +67,9 @@ static bool read_settings(struct start *start, struct error *err)
 /* Any shard stands for the first. */
 static bool identify(struct stat *file, const char *path)
 {
-    char *first = xstrdup(path);
-
-    if (fnmatch("*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf", path, 0) == 0)
-        memcpy(first + strlen(first) - strlen(SHARD_SUFFIX), SHARD_SUFFIX, strlen("-00001"));
+    char *first = hub_shard(path, 0);
     bool found = stat(first, file) == 0 || stat(path, file) == 0;
+
     free(first);
     return found;
 }
