@@ -10,10 +10,21 @@
 
 #define HELP_INDENT 28
 
+/* As in "-n5". Text cannot follow a letter so, or a mistyped "-stop" would be taken for "-s top". */
+static bool has_attached_number(const struct option_row *row, struct str spelling)
+{
+    return spelling.len > 2 && spelling.data[1] == row->letter && strchr("0123456789.", spelling.data[2]) &&
+           (row->type == OPTION_INTEGER || row->type == OPTION_NUMBER);
+}
+
 /* `spelling` is a word up to its "=". */
 static bool spells(struct option_use *use, const struct option_row *row, struct str spelling)
 {
     *use = (struct option_use){ .row = row, .integer = 1 };
+    if (has_attached_number(row, spelling)) {
+        use->text = spelling.data + 2;
+        return true;
+    }
     if (spelling.data[1] != '-')
         return spelling.len == 2 && spelling.data[1] == row->letter;
     if (row->type == OPTION_TOGGLE && strncmp(spelling.data, "--no-", 5) == 0)
@@ -64,9 +75,10 @@ static bool read_value(struct option_use *use, const char *const words[], size_t
 
     if (row->type == OPTION_FLAG || row->type == OPTION_TOGGLE)
         return !equals || error_set(err, ERR_INVALID, "--%s takes no value", row->name);
-    if (!equals && *at + 1 == n_words)
+    if (!use->text && !equals && *at + 1 == n_words)
         return error_set(err, ERR_INVALID, "--%s needs a value: %s", row->name, row->value);
-    use->text = equals ? equals + 1 : words[++*at];
+    if (!use->text)
+        use->text = equals ? equals + 1 : words[++*at];
     if (row->type == OPTION_INTEGER)
         return read_integer(use, err);
     return row->type != OPTION_NUMBER || read_number(use, err);

@@ -1,7 +1,8 @@
 /* option.h: one row gives an option's spelling, its check and its line of --help.
  *
  * Options and operands may come in any order; "--" ends the options. A value follows as "--name VALUE", "--name=VALUE"
- * or "-n VALUE". A word with a space before any "=" is an operand. Results borrow from argv and from the tables. */
+ * or "-n VALUE", and a number also as "-n5". A word with a space before any "=" is an operand. Results borrow from argv
+ * and from the tables. */
 #pragma once
 
 #include "base/error.h"

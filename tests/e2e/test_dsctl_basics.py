@@ -103,6 +103,7 @@ def test_the_end_of_the_log_reaches_into_the_older_file(dsctl, home):
     (home.state_dir / "dsd.log").write_text("".join(lines[300:]) + "unfinished")
     for n in (0, 1, 299, 300, 301, 599, 600, 601):
         assert dsctl("logs", "-n", n).out == "".join(lines[max(600 - n, 0) :])
+    assert dsctl("logs", "-n2").out == "".join(lines[-2:])
 
 
 def test_a_followed_log_loses_no_line_when_it_rotates(dsctl, home):
