@@ -7,6 +7,10 @@
 #include "base/file.h"
 #include "base/utf8.h"
 #include "conf/paths.h"
+#include "engine/text/json.h"
+
+#define QUOTED_BEFORE 20 /* bytes around a fault in JSON */
+#define QUOTED_AFTER 10
 
 static bool is_stdin(const char *path)
 {
@@ -78,33 +82,64 @@ bool userfile_text(struct buf *out, const char *path, struct error *err)
            (check_encoding(buf_str(out), 1, err) || error_prefix(err, "%s", userfile_name(path)));
 }
 
-static void refuse_json(struct str parsed, size_t line, const char *reason, struct error *err)
+static bool continues_character(char byte)
 {
-    for (size_t i = 0; i < parsed.len; i++)
-        line += parsed.data[i] == '\n';
-    error_format(err, ERR_INVALID, "line %zu is not valid JSON: %s", line, reason);
+    return (byte & 0xC0) == 0x80;
+}
+
+/* Whole characters of the line that holds the byte `at`. */
+static struct str surroundings(struct str text, size_t at)
+{
+    size_t start = at, end = at;
+
+    while (start > 0 && text.data[start - 1] != '\n' &&
+           (at - start < QUOTED_BEFORE || continues_character(text.data[start])))
+        start--;
+    while (end < text.len && text.data[end] != '\n' && (end - at < QUOTED_AFTER || continues_character(text.data[end])))
+        end++;
+    return (struct str){ text.data + start, end - start };
+}
+
+/* A file may well be one long line, so the place is quoted too. */
+static void refuse_json(struct str text, size_t at, size_t line, enum json_tokener_error failure, struct error *err)
+{
+    for (size_t i = 0; i < at; i++)
+        line += text.data[i] == '\n';
+    if (failure == json_tokener_success)
+        error_format(err, ERR_INVALID, "expected an object or an array");
+    else if (failure == json_tokener_continue)
+        error_format(err, ERR_INVALID, "it ends early");
+    else
+        error_format(err, ERR_INVALID, "%s, near `%.*s`", json_tokener_error_desc(failure),
+                     STR_ARG(surroundings(text, at)));
+    error_format_prefix(err, "line %zu is not valid JSON", line);
+}
+
+static json_object *parse(struct str text, size_t line, struct error *err)
+{
+    json_tokener *tokener = json_tokener_new_ex(USERFILE_MAX_DEPTH);
+
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    json_object *value = json_tokener_parse_ex(tokener, text.data, (int)text.len);
+    if (!json_object_is_type(value, json_type_object) && !json_object_is_type(value, json_type_array)) {
+        refuse_json(text, json_tokener_get_parse_end(tokener), line, json_tokener_get_error(tokener), err);
+        json_object_put(value);
+        value = NULL;
+    }
+    json_tokener_free(tokener);
+    return value;
 }
 
 json_object *userfile_parse(struct str text, size_t line, struct error *err)
 {
+    struct buf decoded = { 0 };
+
     if (!check_encoding(text, line, err))
         return NULL;
-    json_tokener *tokener = json_tokener_new_ex(USERFILE_MAX_DEPTH);
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *value = json_tokener_parse_ex(tokener, text.data, (int)text.len);
-    enum json_tokener_error failure = json_tokener_get_error(tokener);
-    struct str parsed = { text.data, json_tokener_get_parse_end(tokener) };
-
-    json_tokener_free(tokener);
-    if (json_object_is_type(value, json_type_object) || json_object_is_type(value, json_type_array))
-        return value;
-    json_object_put(value);
-    if (failure == json_tokener_success)
-        refuse_json(parsed, line, "expected an object or an array", err);
-    else
-        refuse_json(parsed, line, failure == json_tokener_continue ? "it ends early" : json_tokener_error_desc(failure),
-                    err);
-    return NULL;
+    json_decode_pairs(&decoded, text);
+    json_object *value = parse(buf_str(&decoded), line, err);
+    buf_free(&decoded);
+    return value;
 }
 
 json_object *userfile_json(const char *path, struct error *err)

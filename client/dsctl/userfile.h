@@ -1,6 +1,5 @@
 /* userfile.h: the one reader of files that people write. A byte order mark is dropped, CRLF and CR become LF, and the
- * path
- * "-" is stdin. Errors name the file and the line. */
+ * path "-" is stdin. Errors name the file and the line. */
 #pragma once
 
 #include "base/error.h"

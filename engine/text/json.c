@@ -73,16 +73,16 @@ static int32_t surrogate(const char *p, int32_t first)
     return unit >= first && unit < first + 0x400 ? unit : 0;
 }
 
-/* Decodes surrogate pairs, as json-c 0.16 turns some of them (U+2D800 is one) into U+FFFD. */
-static void copy_lexeme(struct buf *out, const char *p, size_t len)
+void json_decode_pairs(struct buf *out, struct str text)
 {
-    size_t copied = 0;
+    const char *p = text.data;
+    size_t len = text.len, copied = 0;
 
     for (size_t at = 0; at < len; at += p[at] == '\\' ? 2 : 1) {
         int32_t high = surrogate(p + at, 0xD800), low = high ? surrogate(p + at + 6, 0xDC00) : 0;
         utf8proc_uint8_t bytes[4];
 
-        if (!low)
+        if (!low || at + 12 > len)
             continue;
         buf_add(out, p + copied, at - copied);
         buf_add(out, bytes, (size_t)utf8proc_encode_char(0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), bytes));
@@ -107,7 +107,7 @@ static bool vet(struct buf *out, struct str source, struct json_limits limits, s
             return error_set(err, ERR_TOO_LARGE, "JSON of more than %zu values and delimiters", limits.lexemes);
         if ((*p == '{' || *p == '[') && n_containers++ == limits.containers)
             return error_set(err, ERR_TOO_LARGE, "JSON of more than %zu objects and arrays", limits.containers);
-        copy_lexeme(out, source.data + at, blanks + len);
+        json_decode_pairs(out, (struct str){ source.data + at, blanks + len });
         if (len - sign >= LONG_INTEGER_DIGITS && strspn(p + sign, DIGITS) == len - sign)
             buf_puts(out, LONG_INTEGER_TAG);
         at += blanks + len;

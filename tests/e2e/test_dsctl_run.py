@@ -86,6 +86,14 @@ def test_every_command_reads_a_tilde_that_the_shell_left_alone(dsctl, daemon):
     assert "listening" in dsctl("logs", "-n", 10000, "--state-dir=~/.local/state/dsd").out
 
 
+def test_an_escaped_character_stays_itself_and_bad_json_is_quoted(dsctl, client):
+    turns = [user("\U0002d800\U0001f600 \\ud876\\udc00")]
+    (dsctl.home.path / "m.json").write_text(json.dumps(turns))
+    assert_same_request(dsctl, client, ["--messages", "m.json"], {"messages": turns})
+    refusal = dsctl("run", "--messages", "-", stdin=('[\n"' + "é" * 50 + 'x",]').encode(), status=BAD_REQUEST).err
+    assert "line 2" in refusal and "near `" + "é" * 9 + 'x",]`' in refusal
+
+
 def test_a_later_system_message_in_a_file_declares_tools_as_json(dsctl, client):
     def messages(tools):
         return [*TURNS[:2], {"role": "system", "content": "more", "tools": tools}, TURNS[2]]
