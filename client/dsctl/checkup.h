@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "client/dsctl/json.h"
+#include "client/json.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_PROBLEM };
 

@@ -5,6 +5,7 @@
 #include "client/dsctl/command.h"
 #include "client/dsctl/input.h"
 #include "client/dsctl/interrupt.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
@@ -34,18 +35,14 @@ static const struct column entry_columns[] = {
     { 0 },
 };
 
+static void print_entries(json_object *result)
+{
+    table_print(entry_columns, json_at(result, "entries"));
+}
+
 static bool list(struct invocation *in, struct error *err)
 {
-    json_object *result = link_ask(&in->args, "cache.list", NULL, err);
-
-    if (!result)
-        return false;
-    if (args_flag(&in->args, "json"))
-        json_print(result);
-    else
-        table_print(entry_columns, json_at(result, "entries"));
-    json_object_put(result);
-    return true;
+    return report_call("cache.list", NULL, &in->args, print_entries, err);
 }
 
 const struct command cmd_cache_list = {
@@ -65,11 +62,10 @@ static const struct option_row all_option[] = {
 /* With no id, to all. */
 static bool apply_to(struct dsd *dsd, const char *method, const char *id, int64_t *count, struct error *err)
 {
-    json_object *params = json_object_new_object();
-
-    json_set(params, id ? "id" : "all", id ? json_object_new_string(id) : json_object_new_boolean(true));
+    json_object *params = id ? OBJECT({ "id", J(id) }) : OBJECT({ "all", J((bool)true) });
     json_object *result = link_call(dsd, method, params, err);
     bool ok = result != NULL;
+
     *count += json_int(result, "count");
     json_object_put(result);
     json_object_put(params);
@@ -161,7 +157,7 @@ static json_object *warm_request(const struct args *args, struct error *err)
 static bool report_warmed(struct invocation *in, json_object *result, struct error *err)
 {
     if (args_flag(&in->args, "json"))
-        json_print(result);
+        report_print_json(result);
     else if (json_at(result, "id"))
         term_printf(stdout, "%s\n", json_text(result, "id"));
     if (json_at(result, "id"))

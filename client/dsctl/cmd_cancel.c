@@ -3,6 +3,7 @@
 
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 
 static bool parse_jobs(json_object *jobs, const struct args *args, struct error *err)
 {
@@ -44,7 +45,7 @@ static bool cancel(struct invocation *in, struct error *err)
     for (size_t i = 0; ok && i < json_count(jobs); i++)
         ok = cancel_job(dsd, json_item(jobs, i), report, err);
     if (ok && args_flag(&in->args, "json"))
-        json_print(report);
+        report_print_json(report);
     if (ok && json_count(missing)) {
         struct str list = json_spell(missing);
 

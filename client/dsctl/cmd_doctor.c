@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "client/dsctl/checkup.h"
 #include "client/dsctl/command.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/resident.h"
 #include "client/dsctl/start.h"
 #include "client/dsctl/term.h"
@@ -120,7 +121,7 @@ static bool check_settings(struct doctor *d)
     return ok;
 }
 
-/* Without mapping them, which a limit may forbid. */
+/* From their sizes, since a limit on the address space may forbid mapping them. */
 static uint64_t bytes_of_shards(const char *path)
 {
     uint64_t bytes = 0;
@@ -213,8 +214,10 @@ static void examine(struct doctor *d, const struct args *args)
         check_machine(d);
 }
 
-static void print_findings(json_object *findings)
+static void print_findings(json_object *report)
 {
+    json_object *findings = json_at(report, "findings");
+
     for (size_t i = 0; i < json_count(findings); i++) {
         json_object *row = json_item(findings, i);
 
@@ -225,16 +228,11 @@ static void print_findings(json_object *findings)
     }
 }
 
-static bool report(const struct checkup *checkup, bool json, struct error *err)
+static bool conclude(const struct checkup *checkup, const struct args *args, struct error *err)
 {
     size_t n = checkup->n_problems;
-    json_object *whole = OBJECT({ "healthy", J((bool)!n) }, { "findings", J(checkup->findings) });
 
-    if (json)
-        json_print(whole);
-    else
-        print_findings(checkup->findings);
-    json_object_put(whole);
+    report_print(OBJECT({ "healthy", J((bool)!n) }, { "findings", J(checkup->findings) }), args, print_findings);
     return !n || error_set(err, ERR_INTERNAL, "%zu problem%s", n, n == 1 ? "" : "s");
 }
 
@@ -246,7 +244,7 @@ static bool doctor(struct invocation *in, struct error *err)
         examine(&d, &in->args);
     else
         checkup_fault(&d.checkup, VERDICT_PROBLEM, "correct that, or name another --socket", "%s", err->msg);
-    bool ok = report(&d.checkup, args_flag(&in->args, "json"), err);
+    bool ok = conclude(&d.checkup, &in->args, err);
     json_object_put(d.checkup.findings);
     json_object_put(d.status);
     config_free(&d.config);

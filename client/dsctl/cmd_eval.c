@@ -6,6 +6,7 @@
 #include "client/dsctl/baseline.h"
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/term.h"
 #include "client/dsctl/userfile.h"
 
@@ -40,7 +41,7 @@ static json_object *ask_tokens(struct eval *e, const char *method, json_object *
     return tokens;
 }
 
-/* It is what a prompt has before its text. */
+/* The BOS token is what a rendered prompt has before the tokens of its text. */
 static bool find_bos(struct eval *e, struct error *err)
 {
     json_object *bare = ask_tokens(e, "tokenize", OBJECT({ "text", J("a") }), err);
@@ -271,12 +272,8 @@ static bool eval(struct invocation *in, struct error *err)
     bool ok = prepare(&e, err) && score_windows(&e, err);
 
     progress_clear(&e.bar);
-    if (ok) {
-        json_object *report = report_of(&e);
-
-        (args_flag(e.args, "json") ? json_print : print_report)(report);
-        json_object_put(report);
-    }
+    if (ok)
+        report_print(report_of(&e), e.args, print_report);
     ok = ok && (!e.save_path || baseline_save(&e.saving, e.save_path, err));
     baseline_free(&e.saving);
     baseline_free(&e.against);

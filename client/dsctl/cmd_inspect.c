@@ -1,5 +1,6 @@
 /* dsctl inspect: what a model's headers say, and all that would stop dsd from loading it. */
 #include "client/dsctl/command.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
 #include "conf/hub.h"
@@ -30,21 +31,15 @@ static json_object *census(const struct gguf *file)
         totals[t->type].values += (int64_t)(t->shape[0] * t->shape[1] * t->shape[2] * t->shape[3]);
         totals[t->type].bytes += (int64_t)t->bytes;
     }
-    for (uint32_t type = 0; type < QUANT_TYPE_LIMIT; type++) {
-        if (!totals[type].tensors)
-            continue;
-        json_object *row = json_object_new_object();
-        json_set_text(row, "type", quant_format(type)->name);
-        json_set_int(row, "tensors", totals[type].tensors);
-        json_set_int(row, "values", totals[type].values);
-        json_set_int(row, "bytes", totals[type].bytes);
-        json_object_array_add(types, row);
-    }
+    for (uint32_t type = 0; type < QUANT_TYPE_LIMIT; type++)
+        if (totals[type].tensors)
+            json_append(types, OBJECT({ "type", J(quant_format(type)->name) }, { "tensors", J(totals[type].tensors) },
+                                      { "values", J(totals[type].values) }, { "bytes", J(totals[type].bytes) }));
     json_object_array_sort(types, larger_first);
     return types;
 }
 
-static void report_file(json_object *report, const struct gguf *file)
+static void describe_file(json_object *report, const struct gguf *file)
 {
     struct str architecture;
     uint64_t bytes = 0;
@@ -59,7 +54,7 @@ static void report_file(json_object *report, const struct gguf *file)
     json_set(report, "types", census(file));
 }
 
-static void report_model(json_object *report, const struct model_info *info)
+static void describe_model(json_object *report, const struct model_info *info)
 {
     json_set_text(report, "name", info->name);
     json_set_int(report, "layers", info->layers);
@@ -71,7 +66,7 @@ static void report_model(json_object *report, const struct model_info *info)
     json_set_int(report, "decode_bytes", (int64_t)info->decode_bytes);
 }
 
-static void report_text(json_object *report, struct text_abilities abilities)
+static void describe_text(json_object *report, struct text_abilities abilities)
 {
     json_set_text(report, "chat_format", abilities.chat_format);
     json_set_bool(report, "thinking", abilities.thinking);
@@ -79,14 +74,13 @@ static void report_text(json_object *report, struct text_abilities abilities)
     json_set_bool(report, "infill", abilities.infill);
 }
 
-static void report_findings(json_object *report, const struct findings *findings)
+static void describe_findings(json_object *report, const struct findings *findings)
 {
     json_object *errors = json_set(report, "errors", json_object_new_array());
     json_object *warnings = json_set(report, "warnings", json_object_new_array());
 
     for (size_t i = 0; i < findings->n; i++)
-        json_object_array_add(findings->items[i].fatal ? errors : warnings,
-                              json_new_repaired(str_of(findings->items[i].text)));
+        json_append(findings->items[i].fatal ? errors : warnings, J(findings->items[i].text));
     json_set_bool(report, "loadable", findings->n_errors == 0);
 }
 
@@ -99,12 +93,12 @@ static json_object *examine(const char *path, struct findings *findings)
 
     json_set_text(report, "file", path);
     if (file)
-        report_file(report, file);
+        describe_file(report, file);
     if (model)
-        report_model(report, model_info(model));
+        describe_model(report, model_info(model));
     if (text)
-        report_text(report, text_abilities(text));
-    report_findings(report, findings);
+        describe_text(report, text_abilities(text));
+    describe_findings(report, findings);
     text_close(text);
     model_free(model);
     gguf_close(file);
@@ -178,14 +172,8 @@ static bool inspect(struct invocation *in, struct error *err)
     free(name);
     if (!found)
         return false;
-    json_object *report = examine(path, &findings);
+    report_print(examine(path, &findings), &in->args, print_report);
     size_t n_errors = findings.n_errors;
-
-    if (args_flag(&in->args, "json"))
-        json_print(report);
-    else
-        print_report(report);
-    json_object_put(report);
     findings_free(&findings);
     free(path);
     return n_errors == 0 || error_set(err, ERR_INTERNAL, "dsd cannot load %s: %zu error%s", in->args.operands[0],

@@ -6,6 +6,7 @@
 #include "client/dsctl/interrupt.h"
 #include "client/dsctl/link.h"
 #include "client/dsctl/logfile.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/term.h"
 
 #define DEFAULT_LINES 100
@@ -63,7 +64,7 @@ static void show_json(struct str line)
             rest = equals + 1;
             json_set(entry, key, take_value(&rest, strcmp(key, "owner") != 0));
         }
-    json_print(entry);
+    report_print_json(entry);
     json_object_put(entry);
     free(text);
 }

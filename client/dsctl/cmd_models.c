@@ -1,5 +1,6 @@
 /* dsctl models: lists and removes downloads. */
 #include "client/dsctl/command.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
 #include "client/pull/inventory.h"
@@ -17,7 +18,18 @@ static void cell_notes(struct buf *cell, json_object *row)
             buf_printf(cell, "%s%s", cell->len ? ", " : "", notes[i]);
 }
 
-static void print_inventory(const struct inventory *inventory, bool json)
+static json_object *describe(const struct inventory *inventory)
+{
+    json_object *models = json_object_new_array();
+
+    for (const struct holding *h = inventory->first; h; h = h->next)
+        json_append(models,
+                    OBJECT({ "name", J(h->name) }, { "path", J(h->path) }, { "bytes", J((int64_t)h->bytes) },
+                           { "complete", J((bool)h->path) }, { "own", J(h->is_own) }, { "in_use", J(h->is_in_use) }));
+    return OBJECT({ "models", models });
+}
+
+static void print_models(json_object *report)
 {
     static const struct column columns[] = {
         { "NAME", .path = "name" },
@@ -25,19 +37,11 @@ static void print_inventory(const struct inventory *inventory, bool json)
         { "NOTES", "", .format = cell_notes },
         { 0 },
     };
-    json_object *report = json_object_new_object(), *models = json_set(report, "models", json_object_new_array());
 
-    for (const struct holding *h = inventory->first; h; h = h->next)
-        json_append(models,
-                    OBJECT({ "name", J(h->name) }, { "path", J(h->path) }, { "bytes", J((int64_t)h->bytes) },
-                           { "complete", J((bool)h->path) }, { "own", J(h->is_own) }, { "in_use", J(h->is_in_use) }));
-    if (json)
-        json_print(report);
-    else if (inventory->first)
-        table_print(columns, models);
+    if (json_count(json_at(report, "models")))
+        table_print(columns, json_at(report, "models"));
     else
         term_notice("no models yet; `dsctl pull` fetches one");
-    json_object_put(report);
 }
 
 static bool list_models(struct invocation *in, struct error *err)
@@ -46,20 +50,15 @@ static bool list_models(struct invocation *in, struct error *err)
     bool ok = inventory_take(&inventory, err);
 
     if (ok)
-        print_inventory(&inventory, args_flag(&in->args, "json"));
+        report_print(describe(&inventory), &in->args, print_models);
     arena_free(&inventory.arena);
     return ok;
 }
 
-static void print_removal(const char *name, uint64_t freed_bytes, bool json)
+static void print_removal(json_object *report)
 {
-    json_object *report = OBJECT({ "removed", J(name) }, { "freed_bytes", J((int64_t)freed_bytes) });
-
-    if (json)
-        json_print(report);
-    else
-        term_printf(stdout, "removed %s, which freed %s\n", name, size_text(freed_bytes).text);
-    json_object_put(report);
+    term_printf(stdout, "removed %s, which freed %s\n", json_text(report, "removed"),
+                json_size(report, "freed_bytes").text);
 }
 
 static bool remove_model(struct invocation *in, struct error *err)
@@ -71,7 +70,8 @@ static bool remove_model(struct invocation *in, struct error *err)
     bool ok = holding && inventory_remove(holding, &freed_bytes, err);
 
     if (ok)
-        print_removal(holding->name, freed_bytes, args_flag(&in->args, "json"));
+        report_print(OBJECT({ "removed", J(holding->name) }, { "freed_bytes", J((int64_t)freed_bytes) }), &in->args,
+                     print_removal);
     arena_free(&inventory.arena);
     return ok;
 }

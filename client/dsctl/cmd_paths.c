@@ -1,6 +1,7 @@
 /* dsctl paths: where dsctl looks for the daemon and its files. */
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 #include "conf/hub.h"
 
@@ -10,25 +11,21 @@ static const struct column facts[] = {
     { "log", .path = "log_file" },      { "models", .path = "hub_dir" },  { 0 },
 };
 
-static void print_paths(const struct paths *paths, bool json)
+static json_object *describe(const struct paths *paths)
 {
-    json_object *report = json_object_new_object();
     char *hub = hub_cache();
+    json_object *report = OBJECT({ "instance", J(paths->instance) }, { "socket", J(paths->socket) },
+                                 { "token_file", J(paths->token_file) }, { "config", J(paths->config) },
+                                 { "state_dir", J(paths->state_dir) }, { "cache_dir", J(paths->cache_dir) },
+                                 { "log_file", J(paths->log_file) }, { "hub_dir", J(hub) });
 
-    json_set_text(report, "instance", paths->instance);
-    json_set_text(report, "socket", paths->socket);
-    json_set_text(report, "token_file", paths->token_file);
-    json_set_text(report, "config", paths->config);
-    json_set_text(report, "state_dir", paths->state_dir);
-    json_set_text(report, "cache_dir", paths->cache_dir);
-    json_set_text(report, "log_file", paths->log_file);
-    json_set_text(report, "hub_dir", hub);
-    if (json)
-        json_print(report);
-    else
-        table_print_facts(facts, report);
-    json_object_put(report);
     free(hub);
+    return report;
+}
+
+static void print_paths(json_object *report)
+{
+    table_print_facts(facts, report);
 }
 
 static bool show_paths(struct invocation *in, struct error *err)
@@ -37,7 +34,7 @@ static bool show_paths(struct invocation *in, struct error *err)
     bool ok = link_paths(&paths, &in->args, err);
 
     if (ok)
-        print_paths(&paths, args_flag(&in->args, "json"));
+        report_print(describe(&paths), &in->args, print_paths);
     arena_free(&paths.arena);
     return ok;
 }

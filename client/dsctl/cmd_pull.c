@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "client/dsctl/command.h"
-#include "client/dsctl/json.h"
 #include "client/dsctl/progress.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/term.h"
 #include "client/pull/pull.h"
 
@@ -27,16 +27,10 @@ static void show(void *context, const char *stage, uint64_t done_bytes, uint64_t
     progress_show(&display->bar, stage, done_bytes, total_bytes, PROGRESS_BYTES);
 }
 
-static void print_json(const struct hub_name *name, const struct pulled *pulled)
+static json_object *describe(const struct hub_name *name, const struct pulled *pulled)
 {
-    json_object *report = json_object_new_object();
-
-    json_set_text(report, "repository", name->repo);
-    json_set_text(report, "path", pulled->path);
-    json_set_int(report, "shards", hub_shard_count(pulled->path));
-    json_set_int(report, "fetched_bytes", (int64_t)pulled->fetched_bytes);
-    json_print(report);
-    json_object_put(report);
+    return OBJECT({ "repository", J(name->repo) }, { "path", J(pulled->path) },
+                  { "shards", J(hub_shard_count(pulled->path)) }, { "fetched_bytes", J(pulled->fetched_bytes) });
 }
 
 static bool pull_model(struct invocation *in, struct error *err)
@@ -51,10 +45,12 @@ static bool pull_model(struct invocation *in, struct error *err)
     progress_clear(&display.bar);
     if (!ok)
         return error_prefix(err, "cannot pull %s", name.repo);
+    json_object *report = describe(&name, &pulled);
     if (args_flag(&in->args, "json"))
-        print_json(&name, &pulled);
+        report_print_json(report);
     else
-        term_printf(stdout, "%s\n", pulled.path);
+        term_printf(stdout, "%s\n", pulled.path); /* not the report's, whose bytes were made valid UTF-8 */
+    json_object_put(report);
     free(pulled.path);
     return true;
 }

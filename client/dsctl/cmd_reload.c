@@ -1,6 +1,6 @@
 /* dsctl reload: has the daemon read its settings again. */
 #include "client/dsctl/command.h"
-#include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 
 static void cell_keys(struct buf *cell, json_object *keys)
@@ -10,24 +10,20 @@ static void cell_keys(struct buf *cell, json_object *keys)
     buf_puts(cell, json_count(keys) ? "" : "none");
 }
 
-static const struct column facts[] = {
-    { "changed now", "applied", .format = cell_keys },
-    { "at a restart", "postponed", .format = cell_keys },
-    { 0 },
-};
+static void print_changes(json_object *result)
+{
+    static const struct column facts[] = {
+        { "changed now", "applied", .format = cell_keys },
+        { "at a restart", "postponed", .format = cell_keys },
+        { 0 },
+    };
+
+    table_print_facts(facts, result);
+}
 
 static bool reload(struct invocation *in, struct error *err)
 {
-    json_object *result = link_ask(&in->args, "reload", NULL, err);
-
-    if (!result)
-        return false;
-    if (args_flag(&in->args, "json"))
-        json_print(result);
-    else
-        table_print_facts(facts, result);
-    json_object_put(result);
-    return true;
+    return report_call("reload", NULL, &in->args, print_changes, err);
 }
 
 const struct command cmd_reload = {

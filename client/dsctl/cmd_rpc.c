@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/userfile.h"
 
@@ -55,7 +56,7 @@ static size_t unwritten(const struct bridge *bridge)
 static void emit(struct bridge *bridge, json_object *line)
 {
     if (isatty(STDOUT_FILENO))
-        json_print(line);
+        report_print_json(line);
     else
         buf_printf(&bridge->output, "%s\n", json_spell(line).data);
     json_object_put(line);

@@ -3,6 +3,7 @@
 #include "client/dsctl/command.h"
 #include "client/dsctl/input.h"
 #include "client/dsctl/interrupt.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 
 static const struct option_row run_options[] = {
@@ -17,7 +18,7 @@ static bool conclude(struct invocation *in, const struct answer *answer, struct 
     const char *reason = answer_cut_off(answer->result);
 
     if (answer->hide_text)
-        json_print(answer->result);
+        report_print_json(answer->result);
     if (args_flag(&in->args, "stats"))
         answer_print_stats(answer->result);
     if (!reason)

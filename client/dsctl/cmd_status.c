@@ -1,6 +1,7 @@
 /* dsctl status: what the daemon serves, and how it is doing. */
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 
 static void cell_state(struct buf *cell, json_object *status)
@@ -80,19 +81,20 @@ static const struct column facts[] = {
     { 0 },
 };
 
+static void print_status(json_object *status)
+{
+    table_print_facts(facts, status);
+}
+
 static bool status(struct invocation *in, struct error *err)
 {
     json_object *result = link_ask(&in->args, "status", NULL, err);
+    bool has_failed = json_is(result, "state", "failed");
 
     if (!result)
         return false;
-    if (args_flag(&in->args, "json"))
-        json_print(result);
-    else
-        table_print_facts(facts, result);
-    bool failed = json_is(result, "state", "failed");
-    json_object_put(result);
-    return !failed || error_set(err, ERR_INTERNAL, "the daemon has failed");
+    report_print(result, &in->args, print_status);
+    return !has_failed || error_set(err, ERR_INTERNAL, "the daemon has failed");
 }
 
 const struct command cmd_status = {

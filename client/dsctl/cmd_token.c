@@ -4,24 +4,9 @@
 
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
-
-/* Takes `params`. With --json prints the result, and otherwise has `show` do it. */
-static bool ask(const struct args *args, const char *method, json_object *params,
-                void (*show)(const struct args *args, json_object *result), struct error *err)
-{
-    json_object *result = link_ask(args, method, params, err);
-
-    if (!result)
-        return false;
-    if (args_flag(args, "json"))
-        json_print(result);
-    else
-        show(args, result);
-    json_object_put(result);
-    return true;
-}
 
 /* ---- create */
 
@@ -31,9 +16,8 @@ static const struct option_row create_options[] = {
     { 0 },
 };
 
-static void show_created(const struct args *args, json_object *result)
+static void print_created(json_object *result)
 {
-    (void)args;
     term_printf(stdout, "%s\n", json_text(result, "token"));
     term_notice("created %s (owner %s, scope %s); this is the only time that it is shown", json_text(result, "name"),
                 json_text(result, "owner"), json_text(result, "scope"));
@@ -54,10 +38,10 @@ static bool create(struct invocation *in, struct error *err)
     const struct args *args = &in->args;
 
     make_output_private();
-    return ask(args, "token.create",
-               OBJECT({ "name", J(args->operands[0]) }, { "scope", J(args_text(args, "scope")) },
-                      { "owner", J(args_text(args, "owner")) }),
-               show_created, err);
+    return report_call("token.create",
+                       OBJECT({ "name", J(args->operands[0]) }, { "scope", J(args_text(args, "scope")) },
+                              { "owner", J(args_text(args, "owner")) }),
+                       args, print_created, err);
 }
 
 const struct command cmd_token_create = {
@@ -75,15 +59,9 @@ const struct command cmd_token_create = {
 
 /* ---- list */
 
-static void cell_age(struct buf *cell, json_object *age)
-{
-    if (age)
-        cell_duration(cell, age);
-}
-
 static const struct column token_columns[] = {
     { "NAME", .path = "name" },   { "OWNER", .path = "owner" },
-    { "SCOPE", .path = "scope" }, { "AGE", "age_ms", cell_age, .right = true },
+    { "SCOPE", .path = "scope" }, { "AGE", "age_ms", cell_duration, .right = true },
     { "GROUP", .path = "group" }, { 0 },
 };
 
@@ -96,11 +74,10 @@ static bool has_token(json_object *tokens, const char *owner)
 }
 
 /* A group's member that has no token gets a row too. */
-static void show_list(const struct args *args, json_object *result)
+static void print_tokens(json_object *result)
 {
     json_object *tokens = json_at(result, "tokens"), *members = json_at(result, "members");
 
-    (void)args;
     for (size_t i = 0; i < json_count(members); i++)
         if (!has_token(tokens, json_text(json_item(members, i), "owner")))
             json_append(tokens, J(json_item(members, i)));
@@ -109,7 +86,7 @@ static void show_list(const struct args *args, json_object *result)
 
 static bool list(struct invocation *in, struct error *err)
 {
-    return ask(&in->args, "token.list", NULL, show_list, err);
+    return report_call("token.list", NULL, &in->args, print_tokens, err);
 }
 
 const struct command cmd_token_list = {
@@ -121,15 +98,20 @@ const struct command cmd_token_list = {
 
 /* ---- revoke */
 
-static void show_revoked(const struct args *args, json_object *result)
-{
-    term_printf(stdout, "revoked %s%s%s\n", args->operands[0],
-                json_at(result, "replaced_in") ? "; a new one is in " : "", json_text(result, "replaced_in"));
-}
-
 static bool revoke_token(struct invocation *in, struct error *err)
 {
-    return ask(&in->args, "token.revoke", OBJECT({ "name", J(in->args.operands[0]) }), show_revoked, err);
+    const char *name = in->args.operands[0];
+    json_object *result = link_ask(&in->args, "token.revoke", OBJECT({ "name", J(name) }), err);
+
+    if (!result)
+        return false;
+    if (args_flag(&in->args, "json"))
+        report_print_json(result);
+    else
+        term_printf(stdout, "revoked %s%s%s\n", name, json_at(result, "replaced_in") ? "; a new one is in " : "",
+                    json_text(result, "replaced_in"));
+    json_object_put(result);
+    return true;
 }
 
 const struct command cmd_token_revoke = {
@@ -145,26 +127,23 @@ const struct command cmd_token_revoke = {
 
 /* ---- group */
 
-static const char *group_named(const struct args *args)
-{
-    return strcasecmp(args->operands[1], "none") == 0 ? NULL : args->operands[1];
-}
-
-static void show_grouped(const struct args *args, json_object *result)
-{
-    (void)result;
-    if (group_named(args))
-        term_printf(stdout, "%s now shares the checkpoints of %s\n", args->operands[0], group_named(args));
-    else
-        term_printf(stdout, "%s now has checkpoints of its own\n", args->operands[0]);
-}
-
 static bool group(struct invocation *in, struct error *err)
 {
     const struct args *args = &in->args;
+    const char *owner = args->operands[0],
+               *name = strcasecmp(args->operands[1], "none") == 0 ? NULL : args->operands[1];
+    json_object *result = link_ask(args, "token.group", OBJECT({ "owner", J(owner) }, { "group", J(name) }), err);
 
-    return ask(args, "token.group", OBJECT({ "owner", J(args->operands[0]) }, { "group", J(group_named(args)) }),
-               show_grouped, err);
+    if (!result)
+        return false;
+    if (args_flag(args, "json"))
+        report_print_json(result);
+    else if (name)
+        term_printf(stdout, "%s now shares the checkpoints of %s\n", owner, name);
+    else
+        term_printf(stdout, "%s now has checkpoints of its own\n", owner);
+    json_object_put(result);
+    return true;
 }
 
 const struct command cmd_token_group = {

@@ -7,6 +7,7 @@
 #include "client/dsctl/interrupt.h"
 #include "client/dsctl/jobs.h"
 #include "client/dsctl/link.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/screen.h"
 #include "client/dsctl/term.h"
 
@@ -173,7 +174,7 @@ static void compose(struct buf *out, const struct top *top, struct term_size siz
     buf_printf(out, "\n%s", bold);
     size_t n = json_count(jobs), room = (size_t)MAX(size.rows - count_lines(buf_str(out)) - 1, 1);
     size_t shown = n <= room ? n : room - 1;
-    table_render(out, job_columns, jobs, shown, size.columns);
+    table_render(out, jobs_unfinished, jobs, shown, size.columns);
     if (shown < n)
         buf_printf(out, "and %zu more\n", n - shown);
 }
@@ -210,7 +211,7 @@ static void print_json(const struct top *top)
     json_set(snapshot, "hit_rate", json_object_new_double(hit_rate(top->status)));
     json_set(snapshot, "status", json_object_get(top->status));
     json_set(snapshot, "jobs", json_object_get(json_at(top->queue, "jobs")));
-    json_print(snapshot);
+    report_print_json(snapshot);
     json_object_put(snapshot);
 }
 

@@ -1,8 +1,8 @@
 /* input.h: what a command line says to the model, through operands, stdin and files. */
 #pragma once
 
-#include "client/dsctl/json.h"
 #include "client/dsctl/option.h"
+#include "client/json.h"
 
 #define INPUT_STDIN_WAIT_S 3 /* for the first byte, when there is a request without it */
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/userfile.h"
 #include "conf/paths.h"
@@ -124,7 +125,7 @@ static bool add_line(struct ledger *ledger, json_object *id, json_object *fields
         ok = file_write_fd(ledger->fd, line, strlen(line)) || error_errno(err, "%s", ledger->name);
         free(line);
     } else {
-        json_print(entry);
+        report_print_json(entry);
         ok = !ferror(stdout) || error_errno(err, "stdout");
     }
     json_object_put(entry);

@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "client/dsctl/json.h"
+#include "client/json.h"
 
 #define LEDGER_MAX_BYTES (16ull << 30) /* of a file to resume */
 

@@ -1,9 +1,9 @@
 /* link.h: dsctl's ways of talking to the daemon. Every wait ends on an interrupt. */
 #pragma once
 
-#include "client/dsctl/json.h"
 #include "client/dsctl/option.h"
 #include "client/dsctl/progress.h"
+#include "client/json.h"
 #include "client/libdsd/errors.h"
 #include "conf/paths.h"
 

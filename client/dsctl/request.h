@@ -1,8 +1,8 @@
 /* request.h: from options and files to the parameters of a job. */
 #pragma once
 
-#include "client/dsctl/json.h"
 #include "client/dsctl/option.h"
+#include "client/json.h"
 
 #define REQUEST_FILE_VERSION 1 /* of a saved conversation */
 

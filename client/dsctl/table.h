@@ -1,7 +1,7 @@
 /* table.h: an array of JSON objects as aligned columns. Cells never hold control characters. */
 #pragma once
 
-#include "client/dsctl/json.h"
+#include "client/json.h"
 
 typedef void cell_format(struct buf *cell, json_object *value);
 

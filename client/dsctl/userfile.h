@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "client/dsctl/json.h"
+#include "client/json.h"
 
 #define USERFILE_MAX_BYTES (256u << 20)
 #define USERFILE_MAX_DEPTH 256 /* of JSON */
