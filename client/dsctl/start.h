@@ -9,5 +9,6 @@
 char **start_argv(const struct args *args, int *argc);
 /* Asks dsd whether it could serve so, once a daemon that runs now has gone. Starts nothing. */
 bool start_check(const struct args *args, struct error *err);
-/* All that `dsctl start` does. */
+/* Returns once a daemon is ready with the model, and its gateway if one is wanted. A daemon with another model is
+ * stopped if `args` has --replace, and is otherwise an error. Catch interrupts first. */
 bool start_daemon(const struct args *args, struct error *err);
