@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "client/dsctl/interrupt.h"
+#include "client/dsctl/departure.h"
 #include "client/dsctl/launch.h"
 #include "client/dsctl/term.h"
 #include "client/pidfile.h"
@@ -75,15 +73,10 @@ bool gateway_start(const struct config *config, char *const argv[], struct error
 
 static bool terminate(pid_t pid, struct error *err)
 {
-    struct pollfd process = { .fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN };
-    bool ok = kill(pid, SIGTERM) == 0 || errno == ESRCH || error_errno(err, "cannot stop dsd-gateway (pid %d)", pid);
+    int watch = departure_watch(pid);
+    bool asked = kill(pid, SIGTERM) == 0 || errno == ESRCH || error_errno(err, "cannot stop dsd-gateway (pid %d)", pid);
 
-    if (process.fd < 0)
-        return ok;
-    while (ok && !process.revents)
-        ok = interrupt_wait(&process, -1, err);
-    close(process.fd);
-    return ok;
+    return departure_await(watch, asked, err);
 }
 
 bool gateway_stop(const struct paths *paths, bool *found, struct error *err)

@@ -2,10 +2,9 @@
 
 #include <math.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "client/dsctl/departure.h"
 #include "client/dsctl/interrupt.h"
 #include "client/dsctl/term.h"
 
@@ -204,7 +203,7 @@ json_object *link_queue_job(struct dsd *dsd, const char *method, json_object *re
 
 /* ---- Stopping */
 
-/* A descriptor that is readable once the daemon has exited; -1 if the socket's maker, such as systemd, is not it. */
+/* -1 if the socket was made by another process, such as systemd, or the daemon's pid is of another container. */
 static int watch_process(struct dsd *dsd)
 {
     struct ucred peer;
@@ -214,7 +213,7 @@ static int watch_process(struct dsd *dsd)
                  peer.pid == json_int(status, "pid");
 
     json_object_put(status);
-    return known ? (int)syscall(SYS_pidfd_open, peer.pid, 0) : -1;
+    return known ? departure_watch(peer.pid) : -1;
 }
 
 static bool await_close(struct dsd *dsd, struct error *err)
@@ -234,14 +233,9 @@ static bool await_close(struct dsd *dsd, struct error *err)
 bool link_stop(struct dsd *dsd, struct error *err)
 {
     /* Its memory, which a successor may need, is free only after the connection has closed. */
-    struct pollfd process = { .fd = watch_process(dsd), .events = POLLIN };
+    int watch = watch_process(dsd);
     uint32_t id;
-    bool ok = link_send(dsd, "shutdown", NULL, &id, err) ? await_close(dsd, err) : err->code == ERR_UNAVAILABLE;
+    bool asked = link_send(dsd, "shutdown", NULL, &id, err) ? await_close(dsd, err) : err->code == ERR_UNAVAILABLE;
 
-    if (process.fd < 0)
-        return ok;
-    while (ok && !process.revents)
-        ok = interrupt_wait(&process, DSD_FOREVER, err);
-    close(process.fd);
-    return ok;
+    return departure_await(watch, asked, err);
 }
