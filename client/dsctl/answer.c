@@ -118,8 +118,7 @@ static bool submit_and_follow(struct stream *stream, struct dsd *dsd, json_objec
     }
     if (err->code != ERR_BUSY)
         return false;
-    stream->answer->result = json_object_new_object();
-    json_set_text(stream->answer->result, "finish", "deadline");
+    stream->answer->result = OBJECT({ "finish", J("deadline") });
     return true;
 }
 

@@ -14,7 +14,7 @@ static bool parse_jobs(json_object *jobs, const struct args *args, struct error 
         int64_t job = strtoll(args->operands[i], &end, 10);
         if (errno || *end || job < 1)
             return error_set(err, ERR_INVALID, "\"%s\" is not a job number from `dsctl queue`", args->operands[i]);
-        json_object_array_add(jobs, json_object_new_int64(job));
+        json_append(jobs, J(job));
     }
     return true;
 }
@@ -22,13 +22,11 @@ static bool parse_jobs(json_object *jobs, const struct args *args, struct error 
 /* Reports the job as `cancelled` or `not_found`. One that has just ended must not spare those after it. */
 static bool cancel_job(struct dsd *dsd, json_object *job, json_object *report, struct error *err)
 {
-    json_object *params = json_object_new_object();
-
-    json_set(params, "job", json_object_get(job));
-    json_object *result = link_call(dsd, "cancel", params, err);
+    json_object *params = OBJECT({ "job", J(job) }), *result = link_call(dsd, "cancel", params, err);
     bool answered = result || err->code == ERR_NOT_FOUND;
+
     if (answered)
-        json_object_array_add(json_at(report, result ? "cancelled" : "not_found"), json_object_get(job));
+        json_append(json_at(report, result ? "cancelled" : "not_found"), J(job));
     json_object_put(result);
     json_object_put(params);
     return answered;
@@ -36,12 +34,11 @@ static bool cancel_job(struct dsd *dsd, json_object *job, json_object *report, s
 
 static bool cancel(struct invocation *in, struct error *err)
 {
-    json_object *jobs = json_object_new_array(), *report = json_object_new_object();
+    json_object *jobs = json_object_new_array(), *missing = json_object_new_array();
+    json_object *report = OBJECT({ "cancelled", json_object_new_array() }, { "not_found", missing });
     struct dsd *dsd = parse_jobs(jobs, &in->args, err) ? link_open(&in->args, "dsctl", err) : NULL;
     bool ok = dsd != NULL;
 
-    json_set(report, "cancelled", json_object_new_array());
-    json_object *missing = json_set(report, "not_found", json_object_new_array());
     for (size_t i = 0; ok && i < json_count(jobs); i++)
         ok = cancel_job(dsd, json_item(jobs, i), report, err);
     if (ok && args_flag(&in->args, "json"))

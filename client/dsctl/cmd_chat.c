@@ -170,7 +170,7 @@ static bool do_retry(struct chat *chat, const char *argument, struct error *err)
     return reply(chat, err);
 }
 
-/* No shell has seen it, so quotes and "~" are still there. The caller frees it. */
+/* No shell has seen what was typed, so quotes and "~" are still there. The caller frees it. */
 static char *typed_path(const char *argument)
 {
     int len = (int)strlen(argument);

@@ -63,10 +63,9 @@ const struct command cmd_pull = {
     .summary = "fetch a model from Hugging Face",
     .details = "Fetches all shards of a model into the Hugging Face cache, checks them, and prints the path of the "
                "first. The same name then serves as --model; ORG/NAME:dspark is the drafter, for --draft-model. After "
-               "an interruption, run it again to resume. A llama, "
-               "qwen2 or qwen3 repository with safetensors and no GGUF is converted to Q8_0. HF_HUB_CACHE, HF_HOME, "
-               "HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE apply. Exit status 3 means that the hub cannot be reached, "
-               "and 6 that it refused access.",
+               "an interruption, run it again to resume. A llama, qwen2 or qwen3 repository with safetensors and no "
+               "GGUF is converted to Q8_0. HF_HUB_CACHE, HF_HOME, HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE apply. "
+               "Exit status 3 means that the hub cannot be reached, and 6 that it refused access.",
     .options = { json_option },
     .run = pull_model,
 };

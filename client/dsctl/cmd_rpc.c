@@ -62,24 +62,12 @@ static void emit(struct bridge *bridge, json_object *line)
     json_object_put(line);
 }
 
-/* Takes `value`. */
-static void emit_response(struct bridge *bridge, json_object *id, const char *key, json_object *value)
-{
-    json_object *line = json_object_new_object();
-
-    json_set(line, "id", json_object_get(id));
-    json_set(line, key, value);
-    emit(bridge, line);
-}
-
 static void emit_error(struct bridge *bridge, json_object *id, const struct error *fault)
 {
-    json_object *error = json_object_new_object();
+    json_object *error = OBJECT({ "code", J(code_name(fault->code)) }, { "message", J(fault->msg) },
+                                { "retryable", J(code_retryable(fault->code)) });
 
-    json_set_text(error, "code", code_name(fault->code));
-    json_set_text(error, "message", fault->msg);
-    json_set_bool(error, "retryable", code_retryable(fault->code));
-    emit_response(bridge, id, "error", error);
+    emit(bridge, OBJECT({ "id", J(id) }, { "error", error }));
 }
 
 /* A pipe that polls as writable takes PIPE_BUF bytes without blocking. */
@@ -125,19 +113,15 @@ static void pass_response(struct bridge *bridge, const struct dsd_message *messa
     } else {
         bridge->n_streams += json_object_get_boolean(json_at(call, "streams"));
         encode_logits(message->body);
-        emit_response(bridge, json_at(call, "id"), "result", json_object_get(message->body));
+        emit(bridge, OBJECT({ "id", J(json_at(call, "id")) }, { "result", J(message->body) }));
     }
     json_object_object_del(bridge->calls, key.text);
 }
 
 static void pass_event(struct bridge *bridge, json_object *event)
 {
-    json_object *line = json_object_new_object();
-
     bridge->n_streams -= json_is(event, "type", "done") || json_is(event, "type", "error");
-    json_set_text(line, "method", "event");
-    json_set(line, "params", json_object_get(event));
-    emit(bridge, line);
+    emit(bridge, OBJECT({ "method", J("event") }, { "params", J(event) }));
 }
 
 static bool read_daemon(struct bridge *bridge, struct error *err)
@@ -181,18 +165,14 @@ static json_object *params_of(json_object *request)
 static bool pass_request(struct bridge *bridge, json_object *request, struct error *err)
 {
     json_object *id = json_at(request, "id"), *params = params_of(request);
+    bool streams = json_is(request, "method", "submit") && !json_object_get_boolean(json_at(params, "poll"));
     uint32_t sent;
 
     request_spell_json(params);
     if (!link_send(bridge->dsd, json_text(request, "method"), params, id ? &sent : NULL, err))
         return false;
-    if (id) {
-        json_object *call = json_set(bridge->calls, call_key(sent).text, json_object_new_object());
-
-        json_set(call, "id", json_object_get(id));
-        json_set_bool(call, "streams",
-                      json_is(request, "method", "submit") && !json_object_get_boolean(json_at(params, "poll")));
-    }
+    if (id)
+        json_set(bridge->calls, call_key(sent).text, OBJECT({ "id", J(id) }, { "streams", J(streams) }));
     return true;
 }
 

@@ -249,8 +249,7 @@ const struct command cmd_top = {
     .name = "top",
     .summary = "watch slots, queue, speed, hit rate and memory",
     .details = "Shows slots, queue, tokens a second, hit rate, drafts and memory, live, until q is pressed. With "
-               "--json, or if "
-               "stdout is not a terminal, it prints one snapshot.",
+               "--json, or if stdout is not a terminal, it prints one snapshot.",
     .options = { top_options },
     .run = run_top,
 };

@@ -82,11 +82,8 @@ static bool add_context_files(json_object *request, const struct args *args, str
 
         if (strcmp(use->row->name, "file") != 0)
             continue;
-        json_object *file = json_object_new_object();
         ok = userfile_text(&text, use->text, err);
-        json_set_text(file, "name", use->text);
-        json_set_str(file, "text", buf_str(&text));
-        json_object_array_add(files, file);
+        json_append(files, OBJECT({ "name", J(use->text) }, { "text", J(buf_str(&text)) }));
         buf_free(&text);
     }
     return ok;

@@ -1,5 +1,4 @@
-/* launch.h: runs dsd or dsd-gateway as a process that outlives dsctl and holds none of its descriptors or its terminal.
- */
+/* launch.h: runs dsd or dsd-gateway as a process that outlives dsctl, with none of its descriptors or terminal. */
 #pragma once
 
 #include <sys/types.h>

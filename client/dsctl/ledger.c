@@ -114,10 +114,9 @@ bool ledger_has(const struct ledger *ledger, json_object *id)
 /* Takes `fields`. */
 static bool add_line(struct ledger *ledger, json_object *id, json_object *fields, struct error *err)
 {
-    json_object *entry = json_object_new_object();
+    json_object *entry = OBJECT({ "id", J(id) });
     bool ok;
 
-    json_set(entry, "id", json_object_get(id));
     request_add_missing(entry, fields);
     if (ledger->name) {
         char *line = xasprintf("%s\n", json_spell(entry).data);
@@ -141,11 +140,7 @@ bool ledger_add_result(struct ledger *ledger, json_object *id, json_object *resu
 bool ledger_add_error(struct ledger *ledger, json_object *id, size_t line, const char *code, const char *message,
                       struct error *err)
 {
-    json_object *fields = json_object_new_object();
+    json_object *error = OBJECT({ "code", J(code) }, { "message", J(message) });
 
-    json_set_int(fields, "line", (int64_t)line);
-    json_object *error = json_set(fields, "error", json_object_new_object());
-    json_set_text(error, "code", code);
-    json_set_text(error, "message", message);
-    return add_line(ledger, id, fields, err);
+    return add_line(ledger, id, OBJECT({ "line", J(line) }, { "error", error }), err);
 }

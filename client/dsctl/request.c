@@ -98,10 +98,7 @@ static json_object *choice_of(const char *text)
 {
     if (strcmp(text, "auto") == 0 || strcmp(text, "none") == 0 || strcmp(text, "required") == 0)
         return json_object_new_string(text);
-    json_object *choice = json_object_new_object();
-
-    json_set_text(choice, "name", text);
-    return choice;
+    return OBJECT({ "name", J(text) });
 }
 
 static json_object *value_of(const struct args *args, const struct option_use *use)
@@ -181,12 +178,8 @@ json_object *request_load(const char *path, struct error *err)
 
     if (!request)
         return NULL;
-    if (json_object_is_type(request, json_type_array)) {
-        json_object *messages = request;
-
-        request = json_object_new_object();
-        json_set(request, "messages", messages);
-    }
+    if (json_object_is_type(request, json_type_array))
+        request = OBJECT({ "messages", request });
     if (!check_file(request, err)) {
         error_format_prefix(err, "%s", userfile_name(path));
         json_object_put(request);
@@ -200,9 +193,8 @@ json_object *request_load(const char *path, struct error *err)
 bool request_save(json_object *request, const char *path, struct error *err)
 {
     const int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
-    json_object *file = json_object_new_object();
+    json_object *file = OBJECT({ "version", J(REQUEST_FILE_VERSION) });
 
-    json_set_int(file, "version", REQUEST_FILE_VERSION);
     request_add_missing(file, request);
     const struct str parts[] = { str_of(json_object_to_json_string_ext(file, style)), STR("\n") };
     bool ok = file_replace(path, parts, COUNT(parts), err);
@@ -219,12 +211,7 @@ json_object *request_messages(json_object *request)
 
 json_object *request_add_message(json_object *request, const char *role, struct str content)
 {
-    json_object *message = json_object_new_object();
-
-    json_set_text(message, "role", role);
-    json_set_str(message, "content", content);
-    json_object_array_add(request_messages(request), message);
-    return message;
+    return json_append(request_messages(request), OBJECT({ "role", J(role) }, { "content", J(content) }));
 }
 
 json_object *request_system(json_object *request)

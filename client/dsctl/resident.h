@@ -17,6 +17,6 @@ struct resident {
 
 /* `status` is the daemon's answer on `dsd`. Fails if it is another user's, or in another container. */
 bool resident_read(struct resident *resident, struct dsd *dsd, json_object *status, struct error *err);
-/* `args` with other operands: the daemon's flags, and then the first `n_kept` of its own, which therefore win. Borrows.
- */
+/* `args` with other operands: the daemon's flags, and then the first `n_kept` of its own, which therefore win. The
+ * result borrows from both. */
 struct args resident_flags(struct resident *resident, const struct args *args, size_t n_kept);

@@ -10,7 +10,7 @@
 #define ENTER "\033[?1049h\033[?25l" /* the alternate screen, without a cursor */
 #define LEAVE "\033[?25h\033[?1049l"
 
-/* Being caught is what makes it end a wait. */
+/* SIGWINCH is ignored by default. With a handler, however idle, it ends a wait. */
 static void on_resize(int number)
 {
     (void)number;
