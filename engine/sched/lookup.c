@@ -21,8 +21,9 @@ struct lookup {
     /* By the hash of an n-gram, the position after its latest occurrence; or 0. A collision only loses a match. */
     int32_t *cells;
     size_t n_cells;
-    int n_prompt, n_seen;
-    struct match match; /* of the tokens seen */
+    int n_entered;      /* tokens that are in the cells */
+    int n_followed;     /* tokens that the match has been carried to, or that come before the prompt's last */
+    struct match match; /* of those */
     struct {
         float right, tried;
     } records[GRADES];
@@ -32,7 +33,7 @@ struct lookup *lookup_new(int n_prompt)
 {
     struct lookup *l = xcalloc(1, sizeof *l);
 
-    l->n_prompt = n_prompt;
+    l->n_followed = n_prompt - 1;
     return l;
 }
 
@@ -60,18 +61,16 @@ static void enter(struct lookup *l, int earlier[ORDERS], const int32_t *tokens, 
     }
 }
 
-static void make_room(struct lookup *l, const int32_t *tokens, int n)
+/* A larger table starts empty. */
+static void make_room(struct lookup *l, int n)
 {
-    int earlier[ORDERS];
-
     if (l->n_cells >= (size_t)n * CELLS_PER_TOKEN)
         return;
     for (l->n_cells = MIN_CELLS; l->n_cells < (size_t)n * CELLS_PER_TOKEN;)
         l->n_cells *= 2;
     free(l->cells);
     l->cells = xcalloc(l->n_cells, sizeof *l->cells);
-    for (int end = 1; end <= l->n_seen; end++)
-        enter(l, earlier, tokens, end);
+    l->n_entered = 0;
 }
 
 static struct match match_at(const int32_t *tokens, int end, int next)
@@ -103,14 +102,11 @@ static float chance_after(const struct lookup *l, int length)
 
 /* Takes in one more token. A match that it continues is kept unless there is a longer one, so that a copy stays on
  * course through lines that resemble each other. */
-static void see(struct lookup *l, const int32_t *tokens)
+static void follow(struct lookup *l, const int32_t *tokens, const int earlier[ORDERS])
 {
-    int end = ++l->n_seen, grade = grade_of(l->match.length), earlier[ORDERS];
+    int end = ++l->n_followed, grade = grade_of(l->match.length);
     bool right = l->match.length && tokens[l->match.next] == tokens[end - 1];
 
-    enter(l, earlier, tokens, end);
-    if (end < l->n_prompt)
-        return;
     if (l->match.length) {
         l->records[grade].right = FADE * l->records[grade].right + (float)right;
         l->records[grade].tried = FADE * l->records[grade].tried + 1;
@@ -126,10 +122,15 @@ static void see(struct lookup *l, const int32_t *tokens)
 
 void lookup_draft(struct lookup *l, struct draft *draft, const int32_t *tokens, int n, int most)
 {
-    make_room(l, tokens, n);
-    while (l->n_seen < n)
-        see(l, tokens);
-    draft->n = l->match.length ? most : 0;
+    make_room(l, n);
+    for (int end = MIN(n, l->n_entered + LOOKUP_MAX_ENTRIES); l->n_entered < end;) {
+        int earlier[ORDERS];
+
+        enter(l, earlier, tokens, ++l->n_entered);
+        if (l->n_entered > l->n_followed)
+            follow(l, tokens, earlier);
+    }
+    draft->n = l->n_entered == n && l->match.length ? most : 0;
     for (int i = 0, from = l->match.next; i < draft->n; i++, from++) {
         draft->tokens[i] = from < n ? tokens[from] : draft->tokens[from - n];
         draft->chances[i] = chance_after(l, l->match.length + i);

@@ -83,6 +83,26 @@ static void a_loop_is_drafted_past_the_end_of_its_match(void **state)
     lookup_free(lookup);
 }
 
+static void a_long_text_is_indexed_over_several_steps_and_again_as_it_grows(void **state)
+{
+    enum { N = 4 * LOOKUP_MAX_ENTRIES, N_PROMPT = N - 100 }; /* the index doubles after N */
+    static int32_t tokens[N + 100];
+    struct lookup *lookup = lookup_new(N_PROMPT);
+
+    (void)state;
+    fill_randomly(tokens, COUNT(tokens), 100000, 1);
+    memcpy(tokens + N_PROMPT - 50, tokens, 250 * sizeof *tokens);
+    for (int at = N_PROMPT; at < (int)COUNT(tokens); at++) {
+        bool catches_up = at < N_PROMPT + 3 || (at > N && at <= N + 4);
+        struct draft draft;
+
+        lookup_draft(lookup, &draft, tokens, at, 1);
+        assert_int_equal(draft.n, !catches_up);
+        assert_true(catches_up || draft.tokens[0] == tokens[at]);
+    }
+    lookup_free(lookup);
+}
+
 static struct draft draft_of(int n, float chance)
 {
     struct draft draft = { .n = n };
@@ -209,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_copy_with_a_change_takes_few_steps_even_through_similar_lines),
         cmocka_unit_test(text_that_never_repeats_itself_spends_almost_no_rows),
         cmocka_unit_test(a_loop_is_drafted_past_the_end_of_its_match),
+        cmocka_unit_test(a_long_text_is_indexed_over_several_steps_and_again_as_it_grows),
         cmocka_unit_test(drafts_shorten_with_doubt_with_dear_rows_and_with_load),
         cmocka_unit_test(the_rows_of_a_step_are_shared_evenly_and_never_exceeded),
         cmocka_unit_test(the_cost_of_a_row_is_learnt_through_noise_stalls_and_drift),
