@@ -6,10 +6,12 @@
 #define ALMS_PERIOD 8      /* a prompt that is being passed over gets one step in about so many */
 #define FINISH_STRETCH 1.5 /* a step may run this far past its budget to finish a prompt */
 
+/* One job's rows. */
 struct part {
     struct job *job;
     struct model_span *spans;
     int n_spans, n_rows;
+    double steering_ms; /* for its masks and biases */
 };
 
 struct step_plan {
@@ -19,10 +21,10 @@ struct step_plan {
     struct drawn *drawn;
     struct job **prompts;  /* scratch: the jobs with prompt rows to run */
     struct job **decoding; /* one for each of the decode rows */
-    struct tally {
+    struct sums {
         int n_parts, n_spans, n_draws, decode_rows, draft_rows, prompt_rows;
         double prompt_work, ms;
-    } tally;
+    } sums;
 };
 
 struct step_plan *step_plan_new(const struct model_plan *plan)
@@ -73,12 +75,12 @@ static float *logits_from(struct job *job, int position)
 }
 
 /* Adds the job's next n rows, as a span for each landing that they lead to. */
-static void add_rows(struct step_plan *step, struct job *job, int n)
+static struct part *add_rows(struct step_plan *step, struct job *job, int n)
 {
-    struct tally *tally = &step->tally;
-    struct part *part = &step->parts[tally->n_parts++];
+    struct sums *sums = &step->sums;
+    struct part *part = &step->parts[sums->n_parts++];
 
-    *part = (struct part){ job, step->spans + tally->n_spans, 0, n };
+    *part = (struct part){ job, step->spans + sums->n_spans, .n_rows = n };
     for (int first = job->position, stop = first + n, end; first < stop; first = end) {
         int landing = route_landing(&job->route, first);
 
@@ -93,14 +95,15 @@ static void add_rows(struct step_plan *step, struct job *job, int n)
             .landing = landing,
             .floor = job->route.floor,
             .n_draws = end - first_draw,
-            .draws = step->draws + tally->n_draws,
-            .drawn = step->drawn + tally->n_draws,
+            .draws = step->draws + sums->n_draws,
+            .drawn = step->drawn + sums->n_draws,
             .logits = job->request->logits && first_draw < end ? logits_from(job, first_draw) : NULL,
         };
         for (int position = first_draw; position < end; position++)
-            step->draws[tally->n_draws++] = draw_after(job, position);
+            step->draws[sums->n_draws++] = draw_after(job, position);
     }
-    tally->n_spans += part->n_spans;
+    sums->n_spans += part->n_spans;
+    return part;
 }
 
 static double work_of(const struct job *job, int position)
@@ -117,15 +120,15 @@ static double work_of(const struct job *job, int position)
 static void add_prompt(struct step_plan *step, struct job *job, double budget)
 {
     const struct model_plan *plan = &job->engine->served.plan;
-    struct tally *tally = &step->tally;
-    int n_free_draws = plan->max_draws - plan->draft_rows - tally->decode_rows - tally->n_draws;
+    struct sums *sums = &step->sums;
+    int n_free_draws = plan->max_draws - plan->draft_rows - sums->decode_rows - sums->n_draws;
     int last_draw = MAX(job->route.first_draw, job->position) + n_free_draws;
-    int most = MIN(MIN(job->route.end, last_draw) - job->position, plan->chunk - tally->prompt_rows), n = 0;
-    bool can_finish = job->position + most == job->route.end && tally->prompt_work + most <= FINISH_STRETCH * budget;
+    int most = MIN(MIN(job->route.end, last_draw) - job->position, plan->chunk - sums->prompt_rows), n = 0;
+    bool can_finish = job->position + most == job->route.end && sums->prompt_work + most <= FINISH_STRETCH * budget;
 
-    for (; n < most && (can_finish || tally->prompt_work < budget); n++)
-        tally->prompt_work += work_of(job, job->position + n);
-    tally->prompt_rows += n;
+    for (; n < most && (can_finish || sums->prompt_work < budget); n++)
+        sums->prompt_work += work_of(job, job->position + n);
+    sums->prompt_rows += n;
     if (n)
         add_rows(step, job, n);
 }
@@ -162,7 +165,7 @@ static void add_prompts(struct engine *engine, struct step_plan *step, int n, en
 {
     struct job *poorest = needs_alms(engine, step->prompts, n, now_ms);
     double short_work = pace_short_work(&engine->pace);
-    bool alone = step->tally.decode_rows == 0 && !poorest;
+    bool alone = step->sums.decode_rows == 0 && !poorest;
     double budget = alone ? pace_long_work(&engine->pace, now_ms) : short_work;
 
     if (poorest) {
@@ -176,7 +179,7 @@ static void add_prompts(struct engine *engine, struct step_plan *step, int n, en
         if (job != poorest)
             add_prompt(step, job, i == 0 ? budget : short_work);
     }
-    if (step->tally.prompt_work > FINISH_STRETCH * short_work + 1)
+    if (step->sums.prompt_work > FINISH_STRETCH * short_work + 1)
         engine->long_step_for = step->parts[0].job;
 }
 
@@ -185,7 +188,7 @@ bool step_choose(struct engine *engine, struct step_plan *step, double now_ms)
     enum priority top = PRIORITY_COUNT;
     int n_prompts = 0;
 
-    step->tally = (struct tally){ 0 };
+    step->sums = (struct sums){ 0 };
     for (int slot = 0; slot < engine->served.plan.slots; slot++) {
         struct job *job = engine->slots[slot];
 
@@ -195,75 +198,79 @@ bool step_choose(struct engine *engine, struct step_plan *step, double now_ms)
         if (job_in_prompt(job))
             step->prompts[n_prompts++] = job;
         else
-            step->decoding[step->tally.decode_rows++] = job;
+            step->decoding[step->sums.decode_rows++] = job;
     }
-    for (int i = 0; i < step->tally.decode_rows; i++) /* a draft, too, would slow a more urgent job down */
+    for (int i = 0; i < step->sums.decode_rows; i++) /* a draft, too, would slow a more urgent job down */
         draft_reserve(step->decoding[i], step->decoding[i]->request->priority == top);
     add_prompts(engine, step, n_prompts, top, now_ms);
-    return step->tally.n_parts + step->tally.decode_rows > 0;
+    return step->sums.n_parts + step->sums.decode_rows > 0;
 }
 
 /* ---- Running it */
 
 static void add_replies(struct step_plan *step)
 {
-    for (int i = 0; i < step->tally.decode_rows; i++) {
+    for (int i = 0; i < step->sums.decode_rows; i++) {
         struct job *job = step->decoding[i];
         struct draft *draft = &job->speculation.draft;
+        double began_ms = clock_ms();
 
         if (job->steer)
             draft->n = steer_look_ahead(job->steer, job->tokens, job->n_tokens, draft->n);
-        add_rows(step, job, 1 + draft->n);
-        step->tally.draft_rows += draft->n;
+        add_rows(step, job, 1 + draft->n)->steering_ms = job->steer ? clock_ms() - began_ms : 0;
+        step->sums.draft_rows += draft->n;
     }
 }
 
 /* Only a part's last span can draw tokens of a reply. */
 static void steer_parts(struct step_plan *step)
 {
-    for (const struct part *part = step->parts; part < step->parts + step->tally.n_parts; part++) {
+    for (struct part *part = step->parts; part < step->parts + step->sums.n_parts; part++) {
         const struct model_span *last = &part->spans[part->n_spans - 1];
         const struct job *job = part->job;
 
         if (!job->steer || !last->n_draws)
             continue;
+        double began_ms = clock_ms();
+
         if (job_in_prompt(job))
             steer_look_ahead(job->steer, job->tokens, job->n_tokens, 0);
         steer_draws(job->steer, step->draws + (last->draws - step->draws), job->tokens, job->n_tokens,
                     last->n_draws - 1);
+        part->steering_ms += clock_ms() - began_ms;
     }
 }
 
 bool step_run(struct engine *engine, struct step_plan *step, struct error *err)
 {
-    if (!draft_for(engine, step->decoding, step->tally.decode_rows, err))
+    if (!draft_for(engine, step->decoding, step->sums.decode_rows, err))
         return false;
     add_replies(step);
     steer_parts(step);
 
     double began_ms = clock_ms();
-    bool ok = model_step(engine->served.model, step->spans, step->tally.n_spans, err);
+    bool ok = model_step(engine->served.model, step->spans, step->sums.n_spans, err);
 
-    step->tally.ms = clock_ms() - began_ms;
+    step->sums.ms = clock_ms() - began_ms;
     return ok;
 }
 
 /* The pace goes by what a step of replies would have taken without its drafts. */
-static void note_time(struct engine *engine, const struct tally *tally)
+static void note_time(struct engine *engine, const struct sums *sums)
 {
     struct governor *governor = &engine->governor;
-    int rows = tally->decode_rows + tally->draft_rows;
-    double plain_share = governor_step_cost(governor, tally->decode_rows) / governor_step_cost(governor, rows);
+    int rows = sums->decode_rows + sums->draft_rows;
+    double plain_share = governor_step_cost(governor, sums->decode_rows) / governor_step_cost(governor, rows);
 
-    pace_note_step(&engine->pace, tally->prompt_work, rows, tally->ms * (tally->prompt_rows ? 1 : plain_share));
-    governor_note_step(governor, tally->prompt_rows ? 0 : rows, tally->ms);
+    pace_note_step(&engine->pace, sums->prompt_work, rows, sums->ms * (sums->prompt_rows ? 1 : plain_share));
+    governor_note_step(governor, sums->prompt_rows ? 0 : rows, sums->ms);
 }
 
 void step_absorb(struct engine *engine, struct step_plan *step)
 {
-    const struct tally *tally = &step->tally;
+    const struct sums *sums = &step->sums;
     bool abandoned = model_abandoned(engine->served.model);
-    double now_ms = clock_ms();
+    double now_ms = clock_ms(), row_ms = sums->ms / (sums->prompt_rows + sums->decode_rows + sums->draft_rows);
 
     engine->long_step_for = NULL;
     atomic_store(&engine->abandon, false);
@@ -271,12 +278,11 @@ void step_absorb(struct engine *engine, struct step_plan *step)
         engine->pace.disturbed_ms = now_ms;
     } else {
         engine->totals.steps++;
-        note_time(engine, tally);
+        note_time(engine, sums);
     }
-    for (const struct part *part = step->parts; part < step->parts + tally->n_parts; part++) {
+    for (const struct part *part = step->parts; part < step->parts + sums->n_parts; part++) {
         part->job->served_ms = now_ms;
-        queue_charge(part->job,
-                     tally->ms * part->n_rows / (tally->prompt_rows + tally->decode_rows + tally->draft_rows));
+        queue_charge(part->job, part->n_rows * row_ms + part->steering_ms);
         if (!abandoned)
             job_advance(part->job, part->spans, part->n_spans);
     }
