@@ -58,12 +58,11 @@ static bool prepare(const struct served *served, const struct request *request, 
            steer_new(&p->steer, served->text, &p->prompt, request, model_info(served->model)->vocabulary, &p->err);
 }
 
+/* The prompt may be large, and lies in the request's memory, so the result takes that over. */
 static void answer(struct job *job, const struct prompt *prompt)
 {
-    struct result result = { .text = arena_str(&job->output, prompt->text), .tokens.n = prompt->tokens.n };
-
-    result.tokens.ids = arena_copy(&job->output, prompt->tokens.ids, prompt->tokens.n, sizeof(int32_t));
-    job_report_result(job, &result);
+    arena_absorb(&job->output, &job->request->arena);
+    job_report_result(job, &(struct result){ .text = prompt->text, .tokens = prompt->tokens });
 }
 
 static void set_up_reply(struct job *job)

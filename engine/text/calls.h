@@ -8,7 +8,7 @@
 
 struct call_sink {
     const struct vocab *vocab;
-    json_object *tools; /* the functions that were declared */
+    struct str tools; /* the functions that were declared, as a prompt has them */
     /* Both strings are valid UTF-8, and `arguments` is a JSON object. */
     void (*deliver)(struct call_sink *sink, struct str name, struct str arguments);
     size_t n_dropped;

@@ -27,6 +27,7 @@ struct dsml {
     struct buf name, key;
     bool is_string;
     json_object *values; /* key -> the value's JSON text */
+    json_object *tools;  /* the sink's, once they are needed */
 };
 
 static bool in_call(const struct dsml *d)
@@ -76,13 +77,13 @@ static bool allows_string(json_object *type)
     return false;
 }
 
-/* Of the parameter being read; NULL if there is none. */
-static json_object *declared_type(const struct dsml *d)
+/* Of the parameter being read; NULL if there is none. Few replies need this, and a tree of the tools can be large. */
+static json_object *declared_type(struct dsml *d)
 {
-    json_object *tools = d->sink->tools;
-
-    for (size_t i = 0; tools && i < json_object_array_length(tools); i++) {
-        json_object *tool = json_object_array_get_idx(tools, i);
+    if (!d->tools && !json_read(&d->tools, d->sink->tools, &(struct error){ 0 }))
+        return NULL;
+    for (size_t i = 0; i < json_object_array_length(d->tools); i++) {
+        json_object *tool = json_object_array_get_idx(d->tools, i);
         json_object *properties = json_member(json_member(tool, "parameters"), "properties");
 
         if (str_equal(json_chars(json_member(tool, "name")), buf_str(&d->name)))
@@ -233,6 +234,7 @@ static void end(void *reader)
     if (d->in_tag)
         abandon_tag(d);
     end_call(d, false, AFTER_BLOCK);
+    json_object_put(d->tools);
     buf_free(&d->text);
     buf_free(&d->tag);
     buf_free(&d->name);

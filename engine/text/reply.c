@@ -185,22 +185,19 @@ bool reply_markers_end(const struct reply_markers *markers, int32_t token)
 struct reply *reply_new(const struct text *text, const struct prompt *prompt, const struct reply_options *options)
 {
     struct reply *reply = xmalloc(sizeof *reply);
-    struct error ignored; /* text_prompt wrote the JSON; without it, parameters merely have no declared types */
 
     *reply = (struct reply){
         .vocab = &text->tokenizer.vocab,
         .options = *options,
         .place = prompt->start,
         .markers = reply_markers_of(text, prompt),
-        .sink = { .vocab = &text->tokenizer.vocab, .deliver = deliver },
+        .sink = { .vocab = &text->tokenizer.vocab, .tools = prompt->tools, .deliver = deliver },
         .rng = options->seed ^ rng_mix(prompt->tokens.n), /* a fixed seed still gives each turn its own ids */
         .stops = stops_new(options->stops, options->n_stops),
     };
     reply->padded = reply->markers.think_open != NO_TOKEN && text->format->pads_thinking;
     if (options->ignore_eos)
         reply->markers.n_ends = 0;
-    if (reply->markers.calls)
-        json_read(&reply->sink.tools, prompt->tools, &ignored);
     return reply;
 }
 
@@ -209,7 +206,6 @@ void reply_free(struct reply *reply)
     if (!reply)
         return;
     end_calls(reply);
-    json_object_put(reply->sink.tools);
     stops_free(reply->stops);
     buf_free(&reply->held);
     buf_free(&reply->valid);
