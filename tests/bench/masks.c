@@ -28,6 +28,7 @@ static const struct sample {
       "['2026-01-31T21:40:00+01:00', 'night.train@example.org', 'https://example.org/trains/north?late=yes', "
       "'123e4567-e89b-42d3-a456-426614174000']" },
     { "wide pattern", "{'pattern': '^[^<>]+$'}", NULL, "'" PROSE "'" },
+    { "categories", "{'pattern': '^[\\\\p{L}\\\\p{N}\\\\p{P} ]+$'}", NULL, "'" PROSE "'" },
     { "tool call", NULL,
       "[{'name': 'write', 'parameters': {'properties': {'path': {'type': 'string'}, 'text': {'type': 'string'}, "
       "'mode': {'type': 'integer'}}, 'required': ['path', 'text']}}, {'name': 'read'}]",
