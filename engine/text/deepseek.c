@@ -143,12 +143,28 @@ static void render_tools(struct rendering *r, json_object *tools)
     render_markup(r, tools_closing);
 }
 
-/* Returns the number of messages that it took. */
+static const char *marker_of(const struct rendering *r, size_t i)
+{
+    if (r->chat->turns[i].role == ROLE_REMINDER)
+        return REMINDER;
+    return r->format->dialect->marks_system ? SYSTEM : is_system_text(r, i) ? "" : USER;
+}
+
+/* A system, developer or reminder message that is a turn of its own. */
+static void render_instruction(struct rendering *r, size_t i)
+{
+    script_mark(r->script, &r->message_starts[i]);
+    render_markup(r, marker_of(r, i));
+    script_text(r->script, r->chat->turns[i].content);
+    render_tools(r, r->chat->turns[i].tools);
+}
+
+/* All that other conversations tend to share. Returns the number of messages that it took. */
 static size_t render_preamble(struct rendering *r)
 {
     const struct conversation *chat = r->chat;
     const struct dialect *dialect = r->format->dialect;
-    bool has_system = is_system_text(r, 0);
+    bool has_instruction = chat->turns[0].role == ROLE_SYSTEM, has_system = is_system_text(r, 0);
 
     render_markup(r, BOS);
     if (has_system)
@@ -166,8 +182,10 @@ static size_t render_preamble(struct rendering *r)
         render_markup(r, "\n\n");
         render_schema_request(r);
     }
+    if (has_instruction && !has_system)
+        render_instruction(r, 0);
     script_mark(r->script, &r->n_shared);
-    return has_system;
+    return has_instruction;
 }
 
 static int compare_results(const void *left, const void *right)
@@ -304,13 +322,6 @@ static bool awaits_reply(const struct rendering *r)
     return is_request(r, last) || chat->turns[last].role == ROLE_TOOL || (last > 0 && is_system_text(r, last));
 }
 
-static const char *marker_of(const struct rendering *r, size_t i)
-{
-    if (r->chat->turns[i].role == ROLE_REMINDER)
-        return REMINDER;
-    return r->format->dialect->marks_system ? SYSTEM : is_system_text(r, i) ? "" : USER;
-}
-
 static enum reply_start render(struct rendering *r)
 {
     const struct conversation *chat = r->chat;
@@ -326,10 +337,7 @@ static enum reply_start render(struct rendering *r)
         } else if (turn->role == ROLE_ASSISTANT) {
             start = render_assistant(r, &history, i++);
         } else {
-            render_markup(r, marker_of(r, i));
-            script_text(r->script, turn->content);
-            render_tools(r, turn->tools);
-            i++;
+            render_instruction(r, i++);
         }
     }
     map_free(&history.calls_by_id);

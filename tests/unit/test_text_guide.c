@@ -277,7 +277,7 @@ static void a_mask_has_the_tokens_that_fit_and_never_leads_nowhere(void **state)
 
 static void the_reply_drops_no_call_that_was_guided(void **state)
 {
-    static const char *const formats[] = { "deepseek41", "qwen3", "qwen2.5" };
+    static const char *const formats[] = { "deepseek41", "deepseek4", "qwen3", "qwen2.5" };
     uint64_t rng = 3;
 
     for (size_t f = 0; f < COUNT(formats); f++, rig_close(*state)) {

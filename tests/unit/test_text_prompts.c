@@ -15,7 +15,7 @@
 #define HI MESSAGES(SAYS("user", "hi", ))
 #define TOOLS .tools = STR("[{\"type\":\"function\",\"function\":{\"name\":\"f\"}}]")
 
-static const char *const formats[] = { "deepseek41", "qwen3", "qwen2.5", "smollm" };
+static const char *const formats[] = { "deepseek41", "deepseek4", "qwen3", "qwen2.5", "smollm" };
 
 static struct rig rig;
 
@@ -41,6 +41,8 @@ static void the_format_follows_architecture_then_template_then_markers(void **st
         const char *architecture, *template, *const *markers, *format;
     } cases[] = {
         { "deepseek41", "any port", rig_deepseek_markers, "deepseek41" },
+        { "deepseek4", "any port", rig_deepseek_markers, "deepseek4" },
+        { "deepseek4", NULL, rig_deepseek_markers, "deepseek4" },
         { "qwen3", NULL, rig_deepseek_markers, "deepseek41" },
         { "qwen2", "<｜User｜> as in R1", rig_deepseek_markers, "" },
         { "llama", "<|im_start|> SmolLM", rig_qwen_markers, "smollm" },
@@ -104,6 +106,16 @@ static void deepseek_marks_where_prompts_fork(void **state)
     assert_true(prompt.recommended.top_p == 0.95f);
     input.chat.drop_thinking = TOGGLE_OFF;
     assert_int_equal(rig_prompt(&rig, input).n_stable, prompt.tokens.n);
+}
+
+static void v4_shares_a_leading_developer_message_as_it_would_system_text(void **state)
+{
+    (void)state;
+    rig_build_format(&rig, "deepseek4");
+    struct prompt prompt = rig_prompt(&rig, CHAT(MESSAGES(SAYS("developer", "d", ), SAYS("user", "q", ))));
+    rig_assert_text(prompt.text, BOS "<｜User｜>d<｜User｜>q<｜Assistant｜><think>");
+    rig_assert_text(head(prompt, prompt.n_shared), BOS "<｜User｜>d");
+    rig_assert_text(head(prompt, prompt.message_starts[0]), BOS);
 }
 
 static void deepseek_writes_calls_and_sorts_their_results(void **state)
@@ -338,6 +350,7 @@ int main(void)
         RIG_TEST(&rig, the_synthetic_models_chat_but_do_not_fill_in),
         RIG_TEST(&rig, effort_sets_the_number_and_none_turns_thinking_off),
         RIG_TEST(&rig, deepseek_marks_where_prompts_fork),
+        RIG_TEST(&rig, v4_shares_a_leading_developer_message_as_it_would_system_text),
         RIG_TEST(&rig, deepseek_writes_calls_and_sorts_their_results),
         RIG_TEST(&rig, a_prefill_leaves_the_reply_open_where_it_stops),
         RIG_TEST(&rig, a_schema_reads_the_same_in_any_wrapper),

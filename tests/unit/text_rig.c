@@ -127,6 +127,7 @@ void rig_build_format(struct rig *rig, const char *format)
 {
     static const struct rig_vocabulary known[] = {
         { .architecture = "deepseek41", .pre = "joyai-llm", .markers = rig_deepseek_markers },
+        { .architecture = "deepseek4", .pre = "joyai-llm", .markers = rig_deepseek_markers },
         { .architecture = "qwen3", .pre = "qwen2", .markers = rig_qwen_markers },
         { .architecture = "qwen2", .pre = "qwen2", .markers = rig_qwen_markers },
         { .template = "named SmolLM", .pre = "smollm", .markers = rig_qwen_markers },

@@ -47,7 +47,7 @@ extern const char *const rig_deepseek_markers[], *const rig_qwen_markers[];
 void rig_open(struct rig *rig, const char *path);
 void rig_open_bytes(struct rig *rig, struct str bytes);
 void rig_build(struct rig *rig, struct rig_vocabulary vocabulary);
-/* Made-up vocabularies for "deepseek41", "qwen3", "qwen2.5" and "smollm". */
+/* Made-up vocabularies for "deepseek41", "deepseek4", "qwen3", "qwen2.5" and "smollm". */
 void rig_build_format(struct rig *rig, const char *format);
 void rig_close(struct rig *rig);
 int rig_teardown(void **state);
