@@ -33,7 +33,7 @@ const struct setting plan_flags[] = {
       .help = "print the plan as one JSON object" },
     { "idle", SETTING_SWITCH, offsetof(struct config, plan.idle),
       .help = "plan as if nothing were using this machine's memory" },
-    { "cards", SETTING_LIST, offsetof(struct config, plan.cards),
+    { "cards", SETTING_PHRASES, offsetof(struct config, plan.cards),
       .help = "plan for these cards: 5xA40, or 3060,16GiB@448 (in GB/s), or none" },
     { "link-gb-s", SETTING_REAL, offsetof(struct config, plan.link_gb_s), "auto", .min = 0.1, .max = 1e4,
       .help = "each card's link; PCIe 4 with sixteen lanes is 25" },
@@ -241,7 +241,7 @@ void setting_describe(struct buf *out, const struct setting *setting)
         [SETTING_PATH] = "PATH",     [SETTING_MODEL] = "MODEL", [SETTING_NAME] = "NAME",
         [SETTING_SWITCH] = "on|off", [SETTING_INT] = "N",       [SETTING_COUNT] = "N",
         [SETTING_SIZE] = "SIZE",     [SETTING_REAL] = "X",      [SETTING_ADDRESS] = "ADDRESS:PORT",
-        [SETTING_LIST] = "A,B",      [SETTING_NUMBERS] = "N,N",
+        [SETTING_LIST] = "A,B",      [SETTING_NUMBERS] = "N,N", [SETTING_PHRASES] = "A,B",
     };
 
     buf_puts(out, setting->choices ? setting->choices : takes_no_value(setting) ? "" : placeholders[setting->kind]);

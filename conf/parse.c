@@ -79,6 +79,12 @@ static bool parse_list(const struct parse *p, struct error *err)
     return true;
 }
 
+static bool parse_phrases(const struct parse *p, struct error *err)
+{
+    (void)err;
+    return keep_text(p, str_of(p->text));
+}
+
 /* The word of "a|b|c" that `text` spells, or the absent string. */
 static struct str find_word(const char *words, const char *text)
 {
@@ -228,6 +234,7 @@ static bool (*const parsers[])(const struct parse *p, struct error *err) = {
     [SETTING_CHOICE] = parse_choice,   [SETTING_SWITCH] = parse_switch, [SETTING_INT] = parse_number,
     [SETTING_COUNT] = parse_number,    [SETTING_SIZE] = parse_number,   [SETTING_REAL] = parse_number,
     [SETTING_ADDRESS] = parse_address, [SETTING_LIST] = parse_list,     [SETTING_NUMBERS] = parse_numbers,
+    [SETTING_PHRASES] = parse_phrases,
 };
 
 bool setting_parse(struct config *config, const struct setting *setting, const char *text, const char *base_dir,

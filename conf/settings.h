@@ -12,6 +12,7 @@ enum setting_kind {
     SETTING_ADDRESS, /* const char *, as paths_tcp_address reads it */
     SETTING_LIST,    /* const char *: words, with LIST_SEPARATORS between them; "none" is empty */
     SETTING_NUMBERS, /* struct number_list: the same, of whole numbers; "auto" is empty */
+    SETTING_PHRASES, /* const char *: a list with commas whose items may hold spaces, kept as it was given */
     SETTING_CHOICE,  /* const char *: one of `choices`, or if `max` is set, a number's digits */
     SETTING_SWITCH,  /* bool */
     SETTING_INT,     /* int64_t */

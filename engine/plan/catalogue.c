@@ -109,7 +109,7 @@ static bool refuse(struct str item, struct error *err)
 bool catalogue_read(struct card cards[], int *n, int most, const char *text, struct error *err)
 {
     *n = 0;
-    if (!*text)
+    if (strcmp(plain_of(str_of(text)).text, "none") == 0)
         return true;
     for (struct str item = { .data = text }; item.data;
          item.data = item.data[item.len] ? item.data + item.len + 1 : NULL) {
@@ -117,6 +117,8 @@ bool catalogue_read(struct card cards[], int *n, int most, const char *text, str
         long count;
 
         item.len = strcspn(item.data, ",");
+        if (!*plain_of(item).text)
+            continue;
         if (item.len >= ITEM_BYTES || !read_item(&card, &count, plain_of(item)))
             return refuse(item, err);
         if (count > most - *n)

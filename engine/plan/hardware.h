@@ -8,7 +8,7 @@
 /* { 0 } is this machine as it is now. */
 struct hardware_options {
     bool idle;         /* this machine, as if nothing used its memory */
-    const char *cards; /* another machine: "5xA40", "3060,12GiB@504" or, with no card, "" */
+    const char *cards; /* another machine: "5xA40", "3060,12GiB@504" or "none" */
     /* Each of these is 0 unless it was given: */
     uint64_t ram_bytes;
     double link_gb_s, ram_gb_s;
