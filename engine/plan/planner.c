@@ -66,12 +66,14 @@ static bool place_on_host(struct planner *p, struct mesh mesh, struct error *err
 
 static bool place_on_cards(struct planner *p, struct error *err)
 {
-    const struct mesh least = least_mesh(p->wish);
+    const struct mesh asked = p->wish->team.link.mesh, least = least_mesh(p->wish);
 
     if (!hardware_survey(&p->hw, mesh_ranks(least))) {
         *err = p->hw.no_more;
-        return p->hw.n_cards && error_prefix(err, "--tp %d with --layer-split %d needs %d cards", least.tp,
-                                             least.stages, mesh_ranks(least));
+        if (p->hw.n_cards && (asked.tp || asked.stages))
+            error_prefix(err, "--tp %d with --layer-split %d needs %d cards", least.tp, least.stages,
+                         mesh_ranks(least));
+        return false;
     }
     /* Cards are not opened only to word a refusal, but the least mesh gets its chance with exact sizes. */
     const bool hopeful =
@@ -79,17 +81,24 @@ static bool place_on_cards(struct planner *p, struct error *err)
     return fit(p, hopeful && hardware_is_live(&p->hw), err);
 }
 
-/* `auto` comes down to the CPU if there is no card to use, or if the model does not fit and no mesh was asked for. */
+/* With `--device auto`, if there is no card to use, or if the model does not fit and the flags leave its place open. A
+ * card that was named and does not exist is a mistake. */
+static bool may_use_cpu(const struct planner *p, const struct error *refusal)
+{
+    if (p->wish->team.device.kind == DEVICE_CUDA || refusal->code == ERR_INVALID)
+        return false;
+    return !p->hw.n_cards || (refusal->code == ERR_TOO_LARGE && !wish_insists_on_cards(p->wish));
+}
+
 static bool place(struct planner *p, struct error *err)
 {
-    const enum device_kind kind = p->wish->team.device.kind;
     const int n_ranks = mesh_ranks(least_mesh(p->wish));
 
-    if (kind == DEVICE_CPU)
+    if (p->wish->team.device.kind == DEVICE_CPU)
         return place_on_host(p, least_mesh(p->wish), err);
     if (place_on_cards(p, err))
         return true;
-    if (kind == DEVICE_CUDA || (p->hw.n_cards && (err->code != ERR_TOO_LARGE || n_ranks > 1)))
+    if (!may_use_cpu(p, err))
         return false;
     if (err->code != ERR_NOT_FOUND)
         log_warn("passing over the GPU and using the CPU: %s", err->msg);

@@ -45,6 +45,15 @@ static void leave_the_choice(struct buf *out, struct trial *t, struct wish wish)
                    t->found.plan.hosted_bytes ? " --cpu-moe auto" : "");
 }
 
+static void reserve_nothing(struct buf *out, struct trial *t, struct wish wish)
+{
+    if (!wish.team.reserve_bytes)
+        return;
+    wish.team.reserve_bytes = 0;
+    if (fits(t, &wish))
+        buf_puts(out, ", or without --gpu-reserve");
+}
+
 static void add_cards(struct buf *out, struct trial *t, struct wish wish)
 {
     struct layout *layout = &t->found;
@@ -63,6 +72,14 @@ static void add_cards(struct buf *out, struct trial *t, struct wish wish)
     }
 }
 
+static void use_the_cpu(struct buf *out, struct trial t, struct wish wish)
+{
+    t.on_host = true;
+    wish.team.device.kind = DEVICE_CPU;
+    if (fits(&t, &wish))
+        buf_puts(out, ", or with --device cpu");
+}
+
 void suggest_remedies(struct error *refusal, struct model *model, const struct wish *wish, struct hardware *hw)
 {
     struct trial t = { model, hw, .on_host = wish->team.device.kind == DEVICE_CPU || !hw->n_cards };
@@ -72,10 +89,10 @@ void suggest_remedies(struct error *refusal, struct model *model, const struct w
     ask_for_less(&ways, &t, *wish);
     if (!t.on_host) {
         leave_the_choice(&ways, &t, *wish);
+        reserve_nothing(&ways, &t, *wish);
         add_cards(&ways, &t, *wish);
-        t.on_host = true;
-        if (wish->team.device.kind == DEVICE_CUDA && fits(&t, wish))
-            buf_puts(&ways, ", or with --device cpu");
+        if (wish_insists_on_cards(wish))
+            use_the_cpu(&ways, t, *wish);
     }
     if (ways.len)
         error_format(refusal, cause.code, "%s. It would fit%s", cause.msg, ways.data + strlen(", or"));

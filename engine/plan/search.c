@@ -30,6 +30,12 @@ struct mesh least_mesh(const struct wish *wish)
     return (struct mesh){ DIV_UP(named, MAX_TP), named / DIV_UP(named, MAX_TP) };
 }
 
+bool wish_insists_on_cards(const struct wish *wish)
+{
+    return wish->team.device.kind == DEVICE_CUDA || mesh_ranks(least_mesh(wish)) > 1 ||
+           wish->plan.hosting.layers != HOST_AUTO;
+}
+
 struct model_plan layout_wish(const struct layout *layout, const struct wish *wish, const struct hardware *hw)
 {
     struct model_plan plan = wish->plan;
@@ -105,7 +111,7 @@ static double try_chunk(struct layout *layout, struct model *model, const struct
            (hosts_unasked(layout, wish) ? HOSTING_PENALTY : 1);
 }
 
-/* No chunk does better. */
+/* The most that try_chunk could give this layout, with any chunk. */
 static double merit_bound(const struct layout *layout, const struct model *model, const struct wish *wish)
 {
     uint64_t free_bytes = 0;
@@ -244,6 +250,12 @@ static bool is_allowed(struct mesh mesh, const struct wish *wish)
     return (!asked.stages || mesh.stages == asked.stages) && (!asked.tp || mesh.tp == asked.tp);
 }
 
+/* Of two that do not fit. The second has like cards in each stage, and so is refused for its sizes. */
+static bool comes_closer(const struct layout *best, const struct layout *other)
+{
+    return mesh_ranks(other->mesh) > mesh_ranks(best->mesh) || !check_alike(best, &(struct error){ 0 });
+}
+
 bool search_cards(struct layout *best, struct model *model, const struct wish *wish, struct hardware *hw)
 {
     struct error refusal;
@@ -263,7 +275,7 @@ bool search_cards(struct layout *best, struct model *model, const struct wish *w
             continue;
         const double cost =
             layout_fit(&layout, model, wish, hw, &refusal) ? cost_of(&layout, model, wish, hw) : INFINITY;
-        if (cost < least_cost || (isinf(least_cost) && mesh_ranks(layout.mesh) > mesh_ranks(best->mesh)))
+        if (cost < least_cost || (isinf(least_cost) && comes_closer(best, &layout)))
             *best = layout;
         least_cost = fmin(least_cost, cost);
     }

@@ -14,12 +14,15 @@ struct layout {
 
 /* The smallest that the wish allows. */
 struct mesh least_mesh(const struct wish *wish);
+/* Whether a model that is too large for the cards is refused, and not moved to the CPU. */
+bool wish_insists_on_cards(const struct wish *wish);
 /* What the wish asks of a model on this layout. */
 struct model_plan layout_wish(const struct layout *layout, const struct wish *wish, const struct hardware *hw);
 /* Sets the layout's plan and the model's budgets, or refuses with sizes. Scratch memory is an allowance. */
 bool layout_fit(struct layout *layout, struct model *model, const struct wish *wish, const struct hardware *hw,
                 struct error *err);
-/* The best layout on cards. If none fits, it is one with the most cards. The hardware has enough for the least mesh. */
+/* The best layout on cards. If none fits, it is one with the most cards, to word a refusal. The hardware has enough for
+ * the least mesh. */
 bool search_cards(struct layout *best, struct model *model, const struct wish *wish, struct hardware *hw);
 /* Adds to a refusal what would fit. */
 void suggest_remedies(struct error *refusal, struct model *model, const struct wish *wish, struct hardware *hw);

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -16,7 +17,7 @@ TAKEN = ("weight_bytes", "cache_bytes", "history_bytes", "window_bytes", "work_b
 @pytest.fixture
 def dsd(build, home):
     def dsd(flags, status=0, program="dsd", env=None):
-        command = [build / program, "--plan", "--json", *flags.split()]
+        command = [build / program, "--plan", "--json", *shlex.split(flags)]
         done = subprocess.run(command, env=home.env | (env or {}), capture_output=True, text=True)
         assert done.returncode == status and not any(mark in done.stderr for mark in SANITIZER_MARKS), done.stderr
         if status:
@@ -64,6 +65,28 @@ def test_each_remedy_of_a_refusal_works(dsd):
     assert re.search(r"has [\d.]+ GiB free, too little for [\d.]+ GiB of weights", refusal)
     dsd(f"{flags} --cards 2xA40 " + re.search(r"with (--tp [^,]*)", refusal)[1])
     dsd(f"{flags} --cards " + re.search(r"on (\d+) cards", refusal)[1] + "xA40")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--cards A40 --cpu-moe 5", "--cpu-moe auto"),
+        ("--cards A40 --cpu-moe 0", "with --device cpu"),
+        ("--cards 3060,4070 --gpus 0,1 --cpu-moe 0", "too little for"),
+        ("--cards A40 --cpu-moe all --gpu-reserve 40GiB", "without --gpu-reserve"),
+        ("--cards 2xA40 --gpus 5", "error: there is no card 5"),
+        ("--cards 2xA40 --gpus 0,5", "error: there is no card 5"),
+    ],
+)
+def test_flags_that_ask_for_cards_are_refused_with_the_cause_and_not_moved_to_the_cpu(dsd, flags, cause):
+    assert cause in dsd(f"{flags} --ram 256GB", status=1)
+
+
+def test_cards_may_be_spelled_as_the_refusal_lists_them(dsd):
+    plan = dsd(f"--model {DATA}/llama.gguf --gpus 0,1,2,3 --cards '2 x RTX 3090, rtx a6000, 24 GB @ 900,'")
+    names = [rank["device"][7:] for rank in plan["ranks"]]
+    assert names == ["(RTX 3090)", "(RTX 3090)", "(RTX A6000)", "(22.4 GiB)"]
+    assert dsd(f"--model {DATA}/llama.gguf --cards None")["device"] == "cpu"
 
 
 def test_a_small_model_stays_on_one_card_unless_more_are_named_and_a_drafter_counts(dsd):
