@@ -22,6 +22,7 @@ struct engine *engine_start(const struct engine_config *config, void (*wake)(voi
     engine->user = user;
     engine->last_event = &engine->events;
     engine->pace.step_ms = config->step_ms;
+    engine->advanced_ms = clock_ms();
     engine->recent = xcalloc(RECENT_JOBS, sizeof *engine->recent);
     list_init(&engine->arrived);
     list_init(&engine->arrived_bulky);

@@ -1,5 +1,5 @@
 /* The thread that keeps time, since a step may take many seconds: deadlines, signs of life for jobs that have heard
- * nothing, and the limits on a step and a stop. It sleeps while there are no jobs. */
+ * nothing, and the limits on the load, a step and a stop. It sleeps while a loaded model has no jobs. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/sched/sched.h"
@@ -33,6 +33,22 @@ static void break_silences(struct engine *engine, double now_ms)
         if (job && job->state == JOB_SEATED) /* it may be time to stop waiting for the disk */
             engine_nudge(engine);
     }
+}
+
+/* A card that stops answering blocks whichever call of the driver waits for it. The link's own deadline can name the
+ * card, so this one is never the shorter. */
+static void check_load(struct engine *engine, double now_ms)
+{
+    int limit_ms = MAX(engine->tuned.step_limit_ms, engine->config->team.link.timeout_ms);
+    struct error err;
+
+    if (engine->state != ENGINE_LOADING || now_ms - engine->advanced_ms <= limit_ms)
+        return;
+    error_format(&err, ERR_INTERNAL,
+                 "%s: loading has stood at %s for %d ms (step-limit-ms): a card or the disk does not answer",
+                 engine->config->model, size_text(engine->loaded_bytes).text, limit_ms);
+    engine_fail(engine, &err);
+    engine->stuck = true;
 }
 
 static void check_step(struct engine *engine, double now_ms)
@@ -79,11 +95,12 @@ void *watch_thread(void *argument)
         if (now_ms >= tick_ms) {
             tick_ms = now_ms + MIN(TICK_MS, engine->tuned.step_limit_ms);
             break_silences(engine, now_ms);
+            check_load(engine, now_ms);
             check_step(engine, now_ms);
             check_stop(engine, now_ms);
         }
         const struct heap_node *deadline = heap_first(&engine->deadlines);
-        if (engine->n_jobs || engine->state == ENGINE_STOPPING)
+        if (engine->n_jobs || engine->state == ENGINE_LOADING || engine->state == ENGINE_STOPPING)
             sleep_until(engine, deadline ? MIN(deadline->key, tick_ms) : tick_ms);
         else if (engine->state < ENGINE_STOPPED)
             pthread_cond_wait(&engine->for_watch, &engine->lock);

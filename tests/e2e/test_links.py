@@ -93,5 +93,12 @@ def test_the_daemon_ends_without_waiting_for_its_one_stuck_card(start):
     assert daemon.wait() > 0
 
 
+def test_a_card_that_hangs_during_the_load_ends_the_daemon(start):
+    limits = {"step_limit_ms": 500, "link_timeout_ms": 500}
+    daemon = start("llama", **SMALL, **limits, ready=False, env=machine(hang_at=35))
+    assert daemon.wait() > 0
+    assert "a card or the disk does not answer" in daemon.stderr
+
+
 def test_kernels_are_loaded_at_the_start_whatever_the_environment_says(start):
     assert cards_of(status_of(start("llama", **SMALL, tp=2, env={"CUDA_MODULE_LOADING": "LAZY"}))) == [0, 1]
