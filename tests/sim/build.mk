@@ -24,6 +24,8 @@ $(SIM_GPU): $(CUDA_SRC:%.cu=$(SIM)/obj/%.o) $(SIM_OBJECTS)
 sim: $(SIM)/dsd
 $(SIM)/dsd: $(call objects,daemon/main.c) $(DAEMON) $(SHARED) $(ENGINE) $(SIM_GPU) $(CORE)
 	$(LINK) -o $@ $(INPUTS) $(SERVER_LIBS) -lstdc++
+$(SIM)/dsd-bench: $(call objects,$(BENCH_SRC)) $(SIM_GPU) $(CORE)
+	$(LINK) -o $@ $(INPUTS) -lm -lstdc++
 
 # ---- Tests. Those in tests/kernel run both on a card and in the simulator. The one that holds each PTX wrapper to its
 # twin comes first: if that fails on a card, nothing else there means much.

@@ -58,7 +58,7 @@ static struct device_options options_for_device(const struct session *s)
 
     return (struct device_options){ .kind = o->device,
                                     .activations = o->activations,
-                                    .threads = pool_threads(s->pool),
+                                    .threads = o->threads,
                                     .cpu_level = o->cpu_level,
                                     .gpu = o->gpu,
                                     .in_place = o->in_place };
@@ -73,7 +73,7 @@ static bool place(struct session *s, struct error *err)
     };
 
     memcpy(wish.team.gpus, o->gpus, sizeof o->gpus);
-    wish.plan.hosting = (struct hosting){ .layers = o->hosted_layers };
+    wish.plan.hosting = (struct hosting){ .layers = o->hosted_layers, .stream_rows = o->stream_rows };
     if (!planner_place(&s->placement, s->model, &wish, err))
         return false;
     s->dev = s->placement.team->devices[0];

@@ -37,7 +37,9 @@ static const struct flag {
     { "gpus", "each rank's card, instead of those from --gpu on", AT(gpus), CARDS, .max = 255 },
     { "tp", "ranks that share each layer; 0 leaves it to the planner", AT(tp), .preset = 1, .max = MAX_TP },
     { "layer-split", "stages; 0 leaves it to the planner", AT(layer_split), .preset = 1, .max = MAX_STAGES },
-    { "cpu-moe", "layers whose experts stay in RAM", AT(hosted_layers), LAYERS, .max = 1024 },
+    { "cpu-moe", "layers whose experts stay in RAM (default auto)", AT(hosted_layers), LAYERS, HOST_AUTO, .max = 1024 },
+    { "expert-stream-rows", "prompt rows from which those are copied to the cards; 0 is never", AT(stream_rows),
+      .preset = 1024, .max = 1 << 16 },
     { "link", "how cards exchange data", AT(link), CHOICE,
       .choices = { [LINK_AUTO] = "auto", [LINK_HOST] = "host", [LINK_PEER] = "peer", [LINK_NCCL] = "nccl" } },
     { "threads", "0 is one for each core", AT(threads), .max = POOL_MAX_THREADS },
@@ -154,7 +156,7 @@ bool options_parse(struct options *options, int argc, char **argv, struct error 
 
     *options = (struct options){ 0 };
     for (size_t i = 0; i < COUNT(flags); i++)
-        if (flags[i].kind == NUMBER)
+        if (flags[i].kind == NUMBER || flags[i].kind == LAYERS)
             *(int *)((char *)options + flags[i].offset) = flags[i].preset;
     for (int i = 1; i < argc; i++) {
         const char *word = argv[i], *equals = strchrnul(word, '=');

@@ -10,7 +10,8 @@
 struct options {
     const char *model; /* NULL: a synthetic one */
     int layers, experts, share_of, sum_us;
-    int tp, layer_split, link, hosted_layers; /* the last as in struct hosting */
+    int tp, layer_split, link;
+    int hosted_layers, stream_rows; /* as in struct hosting */
     int gpus[MAX_RANKS], n_gpus;
     int device, gpu, threads, cpu_level, activations, kv, in_place;
     int prompt, chunk, decode, depth, streams, runs, dense;
