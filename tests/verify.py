@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import platform
 import random
@@ -20,6 +21,7 @@ import test_conformance as gates  # noqa: E402
 from harness import DATA, ROOT, Daemon, Home, RpcError  # noqa: E402
 
 MAX_TP = 8
+CARD_PROMPT, CARD_DECODE = 8192, 128  # tokens that are timed on cards
 FILLER = "The {} stood by the {} all day, and nothing else happened. "
 THINGS = ["miller", "horse", "river", "old gate", "teacher", "cart", "tower", "fox"]
 
@@ -38,35 +40,32 @@ def output(*command: object) -> str:
 class Machine:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.dsd, self.bench = args, args.build / "dsd", args.build / "dsd-bench"
-        self.cards, self.why_no_more = 0, ""
-        while self.cards < MAX_TP and not self.why_no_more:
-            try:
-                output(
-                    self.dsd,
-                    "--plan",
-                    "--config",
-                    os.devnull,
-                    "--model",
-                    DATA / "llama.gguf",
-                    "--device",
-                    "cuda",
-                    "--gpus",
-                    self.cards,
-                )
-                self.cards += 1
-            except RuntimeError as refusal:
-                self.why_no_more = str(refusal).split(".gguf: ")[-1].strip()
+        self.cards, self.why_no_more = self.count(lambda n: ("--gpus", n - 1))
+        self.like_cards, self.why_no_more_alike = self.count(lambda n: ("--tp", n))
 
-    def need(self, cards: int) -> None:
+    def plan(self, model: object, *flags: object) -> str:
+        return output(self.dsd, "--plan", "--config", os.devnull, "--model", model, *flags)
+
+    def count(self, flags_for: Callable[[int], tuple[object, ...]]) -> tuple[int, str]:
+        """The most cards that dsd accepts in these flags, and its reason for refusing one more."""
+        for n in range(1, MAX_TP + 1):
+            try:
+                self.plan(DATA / "llama.gguf", "--device", "cuda", *flags_for(n))
+            except RuntimeError as refusal:
+                return n - 1, str(refusal).split(".gguf: ")[-1].strip()
+        return MAX_TP, ""
+
+    def need(self, cards: int, alike: bool = False) -> None:
         if self.cards < cards:
             raise Skipped(self.why_no_more)
+        if alike and self.like_cards < cards:
+            raise Skipped(self.why_no_more_alike)
 
     @contextlib.contextmanager
     def starter(self, **placement: Any) -> Iterator[Callable[..., Daemon]]:
         """Daemons run in a home of their own, and so leave the user's alone."""
         with tempfile.TemporaryDirectory(prefix="dsd-") as path, contextlib.ExitStack() as daemons:
             home = Home(path)
-            home.env["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
 
             def start(model: str, sim: bool = False, **flags: Any) -> Daemon:
                 daemon = Daemon(self.dsd, home, model, cache_disk=0, **placement, **flags)
@@ -83,7 +82,7 @@ class Machine:
         return f"{output(self.dsd, '--version')}{platform.platform()}, {os.cpu_count()} processors\n{cards}"
 
     def conformance(self, cards: int, **placement: Any) -> str:
-        self.need(cards)
+        self.need(cards, alike="tp" in placement)
         for case in gates.CASES:
             for gate in (
                 gates.test_f32_arithmetic_gives_the_golden_logits_and_greedy_tokens,
@@ -97,16 +96,25 @@ class Machine:
         return ""
 
     def links(self, link: str) -> str:
+        """Unlike cards cannot share a layer, so they have no all-reduce to time."""
         self.need(2)
+        mesh = ("--tp", self.like_cards) if self.like_cards > 1 else ("--layer-split", self.cards)
         work = ("--layers", 6, "--experts", 6, "--prompt", 0, "--decode", 0)
-        return output(self.bench, "--device", "cuda", "--tp", self.cards, "--link", link, *work)
-
-    def plan(self) -> str:
-        return output(self.dsd, "--plan", "--config", os.devnull, "--model", self.args.model)
+        try:
+            return output(self.bench, "--device", "cuda", *mesh, "--link", link, *work)
+        except RuntimeError as failure:
+            if "needs NCCL" in str(failure):
+                raise Skipped("NCCL is not installed") from failure
+            raise
 
     def speed(self) -> str:
-        work = ("--prompt", 4096, "--chunk", 2048, "--decode", 128) if self.cards else ()
-        return output(self.bench, "--model", self.args.model, "--tp", 0, "--layer-split", 0, "--cpu-moe", "auto", *work)
+        """In the placement that dsd would choose, whose context is far longer than dsd-bench's."""
+        plan = json.loads(self.plan(self.args.model, "--json").splitlines()[-1])
+        flags = ["--device", plan["device"], "--tp", plan["tp"], "--layer-split", plan["layer_split"]]
+        flags += ["--chunk", min(plan["chunk"], CARD_PROMPT)]
+        if plan["device"] == "cuda":
+            flags += ["--prompt", min(self.args.needle, CARD_PROMPT), "--decode", min(self.args.needle, CARD_DECODE)]
+        return output(self.bench, "--model", self.args.model, *flags)
 
     def needle(self) -> str:
         """A number in the middle of a long text, which the model is to repeat at its end."""
@@ -134,11 +142,11 @@ class Machine:
         for card in range(max(self.cards, 1)):
             yield f"Conformance on card {card}", partial(self.conformance, 1, gpus=card)
         yield "Conformance with --cpu-moe all", partial(self.conformance, 1, gpus=0, cpu_moe="all")
-        yield "Conformance with --tp on all cards", partial(self.conformance, 2, tp=self.cards)
+        yield "Conformance with --tp on all like cards", partial(self.conformance, 2, tp=self.like_cards)
         yield "Conformance with --layer-split on all cards", partial(self.conformance, 2, layer_split=self.cards)
-        for link in ("auto", "host"):
+        for link in ("auto", "host", "nccl"):
             yield f"Links with --link {link}", partial(self.links, link)
-        yield "Plan", self.plan
+        yield "Plan", partial(self.plan, self.args.model)
         yield "Speed", self.speed
         yield "Needle", self.needle
 
@@ -159,7 +167,9 @@ def main() -> int:
     parser.add_argument(
         "--build", type=Path, default=ROOT / "build", help="holds dsd and dsd-bench, and gets the report"
     )
-    parser.add_argument("--needle", type=int, default=32768, help="tokens in the needle test")
+    parser.add_argument(
+        "--needle", type=int, default=32768, help="tokens in the needle test, and the most that are timed"
+    )
     args = parser.parse_args()
     if not Path(args.model).is_file():
         parser.error(f"{args.model!r} is no file: run make verify MODEL=FILE")
