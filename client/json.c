@@ -114,6 +114,40 @@ struct str json_spell(json_object *value)
     return str_of(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
 }
 
+/* The code point that `text` starts with, if json_add_inert escapes it; otherwise 0. */
+static unsigned active_character(struct str text)
+{
+    const unsigned char *p = (const unsigned char *)text.data;
+
+    if (p[0] == 0x7F)
+        return p[0];
+    if (text.len >= 2 && p[0] == 0xC2 && p[1] < 0xA0)
+        return p[1];
+    return text.len >= 3 && p[0] == 0xE2 && p[1] == 0x80 && (p[2] == 0xA8 || p[2] == 0xA9) ? 0x2028 + (p[2] & 1u) : 0;
+}
+
+void json_add_inert(struct buf *out, struct str json)
+{
+    size_t copied = 0;
+
+    for (size_t at = 0; at < json.len; at++) {
+        unsigned character = active_character((struct str){ json.data + at, json.len - at });
+
+        if (character) {
+            buf_add(out, json.data + copied, at - copied);
+            buf_printf(out, "\\u%04x", character);
+            copied = at + (character < 0x80 ? 1 : character < 0x800 ? 2 : 3);
+        }
+    }
+    buf_add(out, json.data + copied, json.len - copied);
+}
+
+void json_add_line(struct buf *out, json_object *value)
+{
+    json_add_inert(out, json_spell(value));
+    buf_puts(out, "\n");
+}
+
 json_object *json_new_object(const struct json_pair pairs[])
 {
     json_object *object = json_object_new_object();

@@ -30,6 +30,10 @@ void json_set_bool(json_object *object, const char *key, bool value);
 
 /* On one line. The text lasts until `value` changes or is released. */
 struct str json_spell(json_object *value);
+/* Appends JSON text with escapes for the characters that JSON lets stand, though a terminal obeys them or a reader ends
+ * a line at them: DEL, the C1 controls, U+2028 and U+2029. */
+void json_add_inert(struct buf *out, struct str json);
+void json_add_line(struct buf *out, json_object *value); /* spelled so, with a line feed */
 
 /* ---- Literals: OBJECT({ "type", J("text") }, { "parts", ARRAY(J(1), J(part)) }, { "next", NULL }). Each makes a
  * value, and takes those within it. */

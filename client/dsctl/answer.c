@@ -45,6 +45,16 @@ static void write_answer(struct stream *stream, struct str text)
     stream->text_open = text.data[text.len - 1] != '\n';
 }
 
+static void write_call(struct stream *stream, json_object *call)
+{
+    struct buf line = { 0 };
+
+    json_add_line(&line, call);
+    close_line(stdout, &stream->text_open);
+    write_answer(stream, buf_str(&line));
+    buf_free(&line);
+}
+
 static void on_delta(struct stream *stream, json_object *event)
 {
     json_object *call = json_at(event, "tool_call");
@@ -54,11 +64,8 @@ static void on_delta(struct stream *stream, json_object *event)
     on_reasoning(stream, json_str(event, "reasoning"));
     buf_add_str(&stream->answer->text, json_str(event, "text"));
     write_answer(stream, json_str(event, "text"));
-    if (call) {
-        close_line(stdout, &stream->text_open);
-        write_answer(stream, json_spell(call));
-        close_line(stdout, &stream->text_open);
-    }
+    if (call)
+        write_call(stream, call);
 }
 
 static void on_queued(struct stream *stream, json_object *event)

@@ -11,7 +11,6 @@
 #include "base/file.h"
 #include "client/dsctl/command.h"
 #include "client/dsctl/link.h"
-#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/userfile.h"
 
@@ -55,10 +54,7 @@ static size_t unwritten(const struct bridge *bridge)
 /* Takes `line`. */
 static void emit(struct bridge *bridge, json_object *line)
 {
-    if (isatty(STDOUT_FILENO))
-        report_print_json(line);
-    else
-        buf_printf(&bridge->output, "%s\n", json_spell(line).data);
+    json_add_line(&bridge->output, line);
     json_object_put(line);
 }
 

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "client/dsctl/report.h"
 #include "client/dsctl/request.h"
 #include "client/dsctl/userfile.h"
 #include "conf/paths.h"
@@ -115,18 +114,15 @@ bool ledger_has(const struct ledger *ledger, json_object *id)
 static bool add_line(struct ledger *ledger, json_object *id, json_object *fields, struct error *err)
 {
     json_object *entry = OBJECT({ "id", J(id) });
-    bool ok;
+    struct buf line = { 0 };
 
     request_add_missing(entry, fields);
-    if (ledger->name) {
-        char *line = xasprintf("%s\n", json_spell(entry).data);
-
-        ok = file_write_fd(ledger->fd, line, strlen(line)) || error_errno(err, "%s", ledger->name);
-        free(line);
-    } else {
-        report_print_json(entry);
-        ok = !ferror(stdout) || error_errno(err, "stdout");
-    }
+    json_add_line(&line, entry);
+    bool ok = ledger->name ? file_write_fd(ledger->fd, line.data, line.len)
+                           : fwrite(line.data, 1, line.len, stdout) == line.len && fflush(stdout) == 0;
+    if (!ok)
+        error_format_errno(err, "%s", ledger->name ? ledger->name : "stdout");
+    buf_free(&line);
     json_object_put(entry);
     json_object_put(fields);
     return ok;

@@ -5,7 +5,11 @@
 
 void report_print_json(json_object *report)
 {
-    term_printf(stdout, "%s\n", json_spell(report).data);
+    struct buf line = { 0 };
+
+    json_add_line(&line, report);
+    term_write(stdout, buf_str(&line));
+    buf_free(&line);
 }
 
 void report_print(json_object *report, const struct args *args, report_layout *lay_out)

@@ -8,30 +8,12 @@
 
 /* ---- Writing */
 
-/* The code point at `p` if it is a C1 control or a line or paragraph separator, which JSON lets stand; otherwise 0. */
-static unsigned breaking_character(const unsigned char *p)
-{
-    if (p[0] == 0xC2 && p[1] < 0xA0)
-        return p[1];
-    return p[0] == 0xE2 && p[1] == 0x80 && (p[2] == 0xA8 || p[2] == 0xA9) ? 0x2028 + (p[2] & 1u) : 0;
-}
-
 void output_write_json(struct buf *out, json_object *value)
 {
     struct buf text = { 0 };
-    size_t copied = 0;
 
     json_write(&text, value);
-    for (size_t at = 0; at < text.len; at++) {
-        unsigned character = breaking_character((const unsigned char *)text.data + at);
-
-        if (character) {
-            buf_add(out, text.data + copied, at - copied);
-            buf_printf(out, "\\u%04x", character);
-            copied = at + (character < 0x800 ? 2 : 3);
-        }
-    }
-    buf_add(out, text.data + copied, text.len - copied);
+    json_add_inert(out, buf_str(&text));
     buf_free(&text);
     json_object_put(value);
 }

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from dsctl import BAD_REQUEST, CUT_OFF, NO_DAEMON, OVERFLOW, UNAUTHORIZED, Dsctl, jobs_of, occupy, user
 from harness import DATA, TIMEOUT, wait_until
+from model_files import save
+from test_tool_calls import reciter
 
 FLAGS = ["--seed", 1, "--max-tokens", 8, "--ignore-eos", "--logprobs"]
 OPTIONS = {"seed": 1, "max_tokens": 8, "ignore_eos": True, "logprobs": True}
@@ -144,6 +146,21 @@ def test_control_characters_reach_a_pipe_but_not_a_terminal(dsctl, client):
     with dsctl.terminal(*args) as terminal:
         assert terminal.finish() == CUT_OFF
         assert not re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", terminal.output.decode().replace("\r\n", "\n"))
+
+
+def test_json_holds_no_control_character_and_no_other_end_of_line_wherever_it_goes(build, home, start):
+    said = "a\x1b[2J\x7f\x9b2J\x85\u2028\u2029z"
+    start(save(reciter([said, "<|im_end|>"]), home, "model"))
+    dsctl, request = Dsctl(build, home), json.dumps({"id": 1, "prompt": "x", "temperature": 0})
+    (home.path / "in").write_text(request)
+    dsctl("batch", "in", "-o", "out")
+    with dsctl.terminal("run", "--json", "-t", 0, "x") as terminal:
+        assert terminal.finish() == 0
+    shown = terminal.output[terminal.output.index(b"{") :].replace(b"\r\n", b"\n")
+    relayed = dsctl("rpc", stdin=b'{"id": 1, "method": "generate", "params": {"prompt": "x", "temperature": 0}}').stdout
+    for line in shown, relayed, (home.path / "out").read_bytes(), dsctl("batch", "in").stdout:
+        assert re.fullmatch(b"[ -~]*\n", line)
+        assert json.loads(line).get("result", json.loads(line))["text"] == said
 
 
 def test_each_ending_has_its_exit_status(dsctl, client):
