@@ -47,7 +47,10 @@ static json_object *as_seed(const struct node *node)
         node_refuse(node, "must be a whole number");
     if (number == -1)
         return NULL;
-    return J((int64_t)(strtoull(json_object_get_string(node->value), NULL, 10) & INT64_MAX));
+    int64_t seed = (int64_t)strtoull(json_object_get_string(node->value), NULL, 10);
+    if (fabs(number) < 0x1p63 && (double)seed != number) /* it has an exponent, as Lua writes large numbers */
+        seed = (int64_t)number;
+    return J(seed & INT64_MAX);
 }
 
 /* Without the empty strings, which other servers pass over. */

@@ -252,6 +252,7 @@ SEARCHED = [
 OPTIONS = [
     (CHAT, {"max_tokens": 1, "max_completion_tokens": 1e30}, {"max_tokens": 2**31 - 1}),
     (CHAT, {"temperature": 0, "top_k": -1, "stop": ["", "x"]}, {"temperature": 0, "top_k": 0, "stop": ["x"]}),
+    (CHAT, {"seed": 1.5e17}, {"seed": 15 * 10**16}),
     (CHAT, {"seed": 2**63 - 2, "logit_bias": {"5": -100}}, {"seed": 2**63 - 2, "logit_bias": {"5": -100}}),
     (CHAT, {"n": 1, "stop": None, "functions": [], "tools": [], "unknown": [1]}, {"stop": None, "tools": None}),
     (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, {"tool_choice": {"name": "f"}}),
