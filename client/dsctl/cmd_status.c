@@ -58,8 +58,9 @@ static void cell_experts(struct buf *cell, json_object *experts)
     if (json_int(experts, "layers"))
         buf_printf(cell, "%s of %s layers in RAM", json_size(experts, "host_bytes").text, json_text(experts, "layers"));
     if (json_int(experts, "cache_bytes"))
-        buf_printf(cell, "; a cache of %s has served %.0f%% of reads", json_size(experts, "cache_bytes").text,
-                   100 * json_number(experts, "hit_rate"));
+        buf_printf(cell, "; a cache of %s", json_size(experts, "cache_bytes").text);
+    if (json_int(experts, "cache_bytes") && json_at(experts, "hit_rate"))
+        buf_printf(cell, " has served %.0f%% of reads", 100 * json_number(experts, "hit_rate"));
 }
 
 static const struct column facts[] = {
