@@ -359,6 +359,7 @@ static void memory_is_committed_only_where_it_is_touched(void)
 }
 
 #define TABLE_BYTES ((size_t)128 << 20)
+#define FAR_BYTES ((size_t)4 << 20) /* more than one fault maps */
 
 static void unmap_table(void *table)
 {
@@ -373,7 +374,8 @@ static long count_faults(void)
     return usage.ru_minflt + usage.ru_majflt;
 }
 
-static void a_large_table_is_unmapped_after_use_and_keeps_its_values(void)
+/* A tied head reads the whole table in every step, and must not have to fault it in again. */
+static void a_large_table_is_unmapped_only_where_it_was_read_and_keeps_its_values(void)
 {
     struct rig *rig = rig_target();
     struct weight table = { .type = QUANT_F32, .cols = 1024, .rows = TABLE_BYTES / 4096, .count = 1 };
@@ -385,8 +387,14 @@ static void a_large_table_is_unmapped_after_use_and_keeps_its_values(void)
     values[5 * 1024] = 3;
     CHECK_OK(rig->dev->load(rig->dev, &table, WEIGHT_TABLE, values, &err), err);
     rig_rows(rig, &(struct row){ .token = 5 }, 1);
+    for (size_t at = FAR_BYTES; at < TABLE_BYTES; at += FAR_BYTES)
+        values[at / sizeof *values] = 4;
     RUN(rig, embed, out, &table, 1);
     long before = count_faults();
+    for (size_t at = FAR_BYTES; at < TABLE_BYTES; at += FAR_BYTES)
+        CHECK(((volatile float *)values)[at / sizeof *values] == 4);
+    CHECK(count_faults() - before < (long)(TABLE_BYTES / FAR_BYTES / 2));
+    before = count_faults();
     CHECK(out[0] == 3 && ((volatile float *)values)[5 * 1024] == 3);
     CHECK(count_faults() > before);
 }
@@ -437,7 +445,7 @@ int main(int argc, char **argv)
         HOST_TEST(a_worker_stays_on_its_node_and_takes_its_share_first),
         HOST_TEST(memory_is_asked_of_its_node),
         HOST_TEST(memory_is_committed_only_where_it_is_touched),
-        HOST_TEST(a_large_table_is_unmapped_after_use_and_keeps_its_values),
+        HOST_TEST(a_large_table_is_unmapped_only_where_it_was_read_and_keeps_its_values),
         HOST_TEST(the_top_is_right_for_values_that_differ_in_any_digit),
     };
 

@@ -57,7 +57,8 @@ static void embed_row(const void *args, struct row_work row)
 static void embed(const struct step *s, float *out, const struct weight *table, int copies)
 {
     rows_each(s, (size_t)copies * table->cols, embed_row, &(struct embedding){ out, table, copies });
-    products_release_table(table);
+    for (int t = 0; t < s->n_rows; t++)
+        products_release_row(table, MAX(s->rows[t].token, 0));
 }
 
 struct pooled {

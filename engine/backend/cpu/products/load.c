@@ -178,11 +178,21 @@ static bool list_experts(struct device *dev, struct weight *weight, size_t strid
     return table;
 }
 
-/* The kernel maps many pages around each row that is read, so that a whole table would soon count as resident. */
-void products_release_table(const struct weight *table)
+static bool is_large(const struct weight *table)
 {
-    if (matrix_bytes(table, LAYOUT_FILE) >= LARGE_TABLE_BYTES)
-        mapping_release((struct stretch){ table->data, matrix_bytes(table, LAYOUT_FILE) });
+    return matrix_bytes(table, LAYOUT_FILE) >= LARGE_TABLE_BYTES;
+}
+
+/* The kernel maps up to a huge page around each row that is read, so that a whole table would soon count as resident.
+ * The rest is left alone: a tied head may read the same bytes in every step. */
+void products_release_row(const struct weight *table, int row)
+{
+    const size_t row_bytes = quant_bytes(table->type, table->cols), lead = (uintptr_t)table->data % HUGE_PAGE;
+    const size_t at = lead + row * row_bytes, first = MAX(at / HUGE_PAGE * HUGE_PAGE, lead) - lead;
+    const size_t end = MIN(ROUND_UP(at + row_bytes, HUGE_PAGE) - lead, matrix_bytes(table, LAYOUT_FILE));
+
+    if (is_large(table))
+        mapping_release((struct stretch){ (const uint8_t *)table->data + first, end - first });
 }
 
 bool products_load(struct device *dev, struct weight *weight, enum weight_use use, const void *source,
@@ -194,8 +204,8 @@ bool products_load(struct device *dev, struct weight *weight, enum weight_use us
     weight->layout = LAYOUT_FILE;
     weight->data = source;
     weight->experts = NULL;
-    if (use == WEIGHT_TABLE)
-        products_release_table(weight);
+    if (use == WEIGHT_TABLE && is_large(weight))
+        mapping_release((struct stretch){ source, matrix_bytes(weight, LAYOUT_FILE) });
     if (layout != LAYOUT_FILE && !copy_weight(cpu, weight, layout, err))
         return false;
     return use != WEIGHT_EXPERTS || list_experts(dev, weight, matrix_stride(cpu, weight, layout), err);

@@ -10,8 +10,8 @@ void products_free(struct products *products);
 
 bool products_load(struct device *dev, struct weight *weight, enum weight_use use, const void *source,
                    struct error *err);
-/* Unmaps a large table, whose pages stay in the file cache and come back one by one. */
-void products_release_table(const struct weight *table);
+/* Unmaps what reading that row of a large table has mapped. The pages stay in the file cache. */
+void products_release_row(const struct weight *table, int row);
 void products_project(const struct step *s, const struct product products[], int n_products, const float *x);
 void products_project_groups(const struct step *s, float *out, const struct weight *weight, int groups, const float *x);
 void products_feed_forward(const struct step *s, float *out, bool add, const float *x, const struct ffn *ffn,
