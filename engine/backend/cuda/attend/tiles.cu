@@ -1,206 +1,8 @@
-/* attend.cu: attention. A row's keys are cut into splits whose length follows from their number alone. A block works
- * through a split a tile at a time, with a running softmax, and the last of a query's blocks joins the splits and the
- * sink. */
-#include <assert.h>
-
-#include "engine/backend/cuda/coarse.cuh"
-#include "engine/backend/cuda/history.cuh"
-
-constexpr int KEY_TILE = 64;
-constexpr int MIN_SPLIT = 2 * KEY_TILE, MAX_SPLITS = WARP;
-constexpr size_t SPLIT_BYTES = 64 << 20; /* rows go in batches whose splits fit in this much scratch */
-
-/* Of some keys: their best score, and the sum of exp(score - best). */
-struct __align__(8) softmax
-{
-    float best, total;
-};
-
-/* A batch of rows. */
-struct attend_job {
-    struct step step;
-    struct attention a; /* its stores are the copies below */
-    struct store keys, values, compressed;
-    const float *q;
-    float *out;
-    attend_extras extras;
-    int most_splits;
-    int *counters;      /* one for each of a grid's x and z */
-    softmax *softmaxes; /* [T, heads, most_splits] */
-    float *sums;        /* [T, heads, most_splits, dim]: the sum of exp(score - best) value */
-
-    __device__ __forceinline__ size_t split_index(int t, int head, int split) const
-    {
-        return ((size_t)t * a.heads + head) * most_splits + split;
-    }
-};
-
-static __device__ __forceinline__ int split_length_for(int n_keys)
-{
-    return max(MIN_SPLIT, ROUND_UP(DIV_UP(n_keys, MAX_SPLITS), KEY_TILE));
-}
-
-/* The keys of row blockIdx.z: recent positions, and then the chosen rows. */
-struct key_list {
-    const int32_t *chosen;
-    int slot, first, n_recent, count, split_length;
-
-    /* The whole block calls this. */
-    __device__ __forceinline__ key_list(const attend_job &j, reduction *shared)
-    {
-        const struct row row = j.step.rows[blockIdx.z];
-
-        chosen = j.a.chosen + (size_t)blockIdx.z * j.a.top_k;
-        slot = row.slot;
-        first = max(j.a.window ? max(row.position + 1 - j.a.window, 0) : 0, j.a.bounded ? row.floor : 0);
-        n_recent = max(row.position + 1 - first, 0);
-        count = n_recent + (j.a.top_k ? block_count_below(shared, chosen, j.a.top_k, INT32_MAX) : 0);
-        if (attention_sees_all(&j.a))
-            count += (row.position + 1) >> j.compressed.ratio_shift;
-        split_length = split_length_for(count);
-    }
-    __device__ __forceinline__ stored_head head(const attend_job &j, const struct store &recent, int i,
-                                                int kv_head) const
-    {
-        const struct store &store = i < n_recent ? recent : j.compressed;
-        const char *row = store_row(&store, &j.step, slot,
-                                    i < n_recent ? first + i
-                                    : j.a.top_k  ? chosen[i - n_recent]
-                                                 : i - n_recent);
-
-        return { row + kv_head * store_head_bytes(store.type, j.a.dim), store.type };
-    }
-    /* To the keys of the row that many positions later, where there are only recent ones. */
-    __device__ __forceinline__ void extend(int positions)
-    {
-        n_recent += positions, count += positions;
-    }
-    /* use(split, its first key, its end), for this block's splits. */
-    template <class Use>
-    __device__ __forceinline__ void each_split(Use use) const
-    {
-        for (int split = blockIdx.y; split * split_length < count; split += gridDim.y)
-            use(split, split * split_length, min((split + 1) * split_length, count));
-    }
-};
-
-/* ---- Merging. A warp takes one head of one row, at its `place` among all. */
-
-static __device__ __forceinline__ bool is_last_of_its_splits(const attend_job &j)
-{
-    return arrives_last(j.counters + blockIdx.z * gridDim.x + blockIdx.x, gridDim.y);
-}
-
-/* What the sums of this lane's split count for in the result. */
-static __device__ __forceinline__ float split_share(const attend_job &j, size_t place, int n_splits)
-{
-    const float2 *splits = reinterpret_cast<const float2 *>(j.softmaxes + place * j.most_splits);
-    const float2 mine = lane_id() < n_splits ? __ldcg(splits + lane_id()) : make_float2(-INFINITY, 0);
-    const float sink = j.a.sinks ? j.a.sinks[(unsigned)place % j.a.heads] : -INFINITY;
-    const float best = fmaxf(warp_max(mine.x), sink), share = expf(mine.x - best);
-
-    return share / (warp_sum(share * mine.y) + expf(sink - best));
-}
-
-static __device__ __forceinline__ void put_result(const attend_job &j, size_t place, int d, float4 v)
-{
-    const unsigned t = (unsigned)place / j.a.heads, col = (unsigned)place % j.a.heads * j.a.dim + d;
-
-    v = turn_quad(v, j.extras.results, t, d);
-    store_quad(j.out + place * j.a.dim, d, j.a.dim, v);
-    if (const unsigned cols = j.extras.cols; j.extras.tiles) {
-        const size_t row = (size_t)t * (j.a.heads * j.a.dim / cols) + col / cols;
-        round_quad(j.extras.tiles + row * tiles_in(cols), col % cols, v, d < j.a.dim);
-    }
-}
-
-static __device__ __forceinline__ void merge_splits(const attend_job &j, size_t place, int n_splits)
-{
-    constexpr int each = 4, stretch = 4 * WARP; /* quads of a lane; values of a warp's quads */
-    const float share = split_share(j, place, n_splits), *splits = j.sums + place * j.most_splits * j.a.dim;
-
-#pragma unroll 1
-    for (int first = 0; first < j.a.dim; first += each * stretch) {
-        float4 sums[each] = {};
-#pragma unroll 2
-        for (int split = 0; split < n_splits; split++) {
-            const float of_split = __shfl_sync(ALL_LANES, share, split);
-#pragma unroll
-            for (int i = 0; i < each; i++)
-                sums[i] = add_scaled(sums[i], of_split,
-                                     load_quad(splits + split * j.a.dim, first + i * stretch + 4 * lane_id(), j.a.dim));
-        }
-#pragma unroll
-        for (int i = 0; i < each; i++)
-            if (first + i * stretch < j.a.dim)
-                put_result(j, place, first + i * stretch + 4 * lane_id(), sums[i]);
-    }
-}
-
-/* ---- In F32, for any shape. A block takes one head, and a thread one key of a tile. */
-
-struct plain_memory {
-    reduction counting;
-    stored_head values[KEY_TILE];
-    float scores[KEY_TILE], weights[KEY_TILE];
-};
-
-/* Takes the scores and values of n keys into the running softmax and sums. */
-static __device__ __forceinline__ void add_plain_tile(softmax &running, float *sums, plain_memory *shared, int n,
-                                                      int dim, bool is_first)
-{
-    float best = running.best;
-
-    for (int k = 0; k < n; k++)
-        best = fmaxf(best, shared->scores[k]);
-    if ((int)threadIdx.x < n)
-        shared->weights[threadIdx.x] = expf(shared->scores[threadIdx.x] - best);
-    __syncthreads();
-
-    const float decay = expf(running.best - best);
-    float total = 0;
-    for (int k = 0; k < n; k++)
-        total += shared->weights[k];
-    running = { best, fmaf(running.total, decay, total) };
-    for (int d = threadIdx.x; d < dim; d += blockDim.x) {
-        float sum = 0;
-        for (int k = 0; k < n; k++)
-            sum = fmaf(shared->weights[k], store_value(shared->values[k].type, shared->values[k].bytes, dim, d), sum);
-        sums[d] = is_first ? sum : fmaf(sums[d], decay, sum);
-    }
-}
-
-static __global__ void attend_plainly(const __grid_constant__ attend_job j)
-{
-    SHARED(plain_memory, shared);
-    const key_list keys(j, &shared->counting);
-    const int dim = j.a.dim, head = blockIdx.x, kv_head = head / (j.a.heads / j.a.kv_heads);
-    const float *q = j.q + ((size_t)blockIdx.z * j.a.heads + head) * dim;
-
-    keys.each_split([&](int split, int first, int end) {
-        const size_t index = j.split_index(blockIdx.z, head, split);
-        softmax running = { -INFINITY, 0 };
-
-        for (int tile = first; tile < end; tile += KEY_TILE) {
-            if (const int i = tile + threadIdx.x; i < end) {
-                shared->scores[threadIdx.x] = plain_dot(q, keys.head(j, j.keys, i, kv_head), dim) / sqrtf((float)dim);
-                shared->values[threadIdx.x] = keys.head(j, j.values, i, kv_head);
-            }
-            __syncthreads();
-            add_plain_tile(running, j.sums + index * dim, shared, min(KEY_TILE, end - tile), dim, tile == first);
-            __syncthreads();
-        }
-        if (threadIdx.x == 0)
-            j.softmaxes[index] = running;
-    });
-    if (is_last_of_its_splits(j) && warp_id() == 0)
-        merge_splits(j, (size_t)blockIdx.z * j.a.heads + head, DIV_UP(keys.count, keys.split_length));
-}
-
-/* ---- On tensor cores, in F16. A block takes queries that share keys: heads of one group, and in a dense model's
- * prompt those of several rows. Each 16 of them are the rows of operand A for a team of warps, which split a tile's
- * keys to score them, and then the values' columns to sum them. A key that a query does not see adds exactly nothing,
- * so neither a query's company nor the size of its team leaves a trace in its bits. */
+/* tiles.cu: attention on tensor cores, in F16. A block takes queries that share keys: heads of one group, and in a
+ * dense model's prompt those of several rows. Each 16 of them are the rows of operand A for a team of warps, which
+ * split a tile's keys to score them, and then the values' columns to sum them. A key that a query does not see adds
+ * exactly nothing, so neither a query's company nor the size of its team leaves a trace in its bits. */
+#include "engine/backend/cuda/attend/splits.cuh"
 
 constexpr int TEAM_QUERIES = 16;
 constexpr int DEPTH = 16;         /* of one `mma` */
@@ -467,7 +269,7 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, 2)
     }
 }
 
-/* ---- The op */
+/* ---- Launching */
 
 static size_t tensor_bytes(const attend_job &j, int teams)
 {
@@ -477,7 +279,7 @@ static size_t tensor_bytes(const attend_job &j, int teams)
            (size_t)rows * half_rows::stride_for(j.a.dim) * sizeof(uint4);
 }
 
-static bool suits_tensor_cores(const attend_job &j)
+bool suits_tensor_cores(const attend_job &j)
 {
     return j.keys.type != STORE_F32 && j.compressed.type != STORE_F32 && j.a.dim % DEPTH == 0 &&
            j.a.dim <= MAX_WARPS * WARP_COLUMNS && tensor_bytes(j, 1) <= MAX_SHARED_BYTES;
@@ -499,82 +301,10 @@ static tiling tiling_for(const attend_job &j)
     return tiles;
 }
 
-/* Once heads and rows fill the card, a block takes several splits, and no block is left without one. */
-static dim3 split_grid(const struct step *s, const attend_job &j, int head_blocks, int rows_each)
+void launch_attend_tiles(const struct step *s, const attend_job &j)
 {
-    const int wanted = DIV_UP(4 * cuda_of(s)->multiprocessors, head_blocks * DIV_UP(j.step.n_rows, rows_each));
+    const tiling tiles = tiling_for(j);
+    const dim3 grid = split_grid(s, j, j.a.kv_heads * DIV_UP(j.a.heads / j.a.kv_heads, tiles.heads), tiles.rows);
 
-    return dim3(head_blocks, MIN(wanted, j.most_splits), j.step.n_rows);
-}
-
-static void attend_batch(const struct step *s, const attend_job &j)
-{
-    const struct attention &a = j.a;
-
-    if (suits_tensor_cores(j)) {
-        const tiling tiles = tiling_for(j);
-        const dim3 grid = split_grid(s, j, a.kv_heads * DIV_UP(a.heads / a.kv_heads, tiles.heads), tiles.rows);
-
-        LAUNCH(s, attend_tiles, grid, (tiles.teams << tiles.team_shift) * WARP, tensor_bytes(j, tiles.teams), j, tiles);
-    } else {
-        LAUNCH(s, attend_plainly, split_grid(s, j, a.heads, 1), KEY_TILE, sizeof(plain_memory), j);
-    }
-}
-
-static attend_job job_of(const struct step *s, const struct attention *attention)
-{
-    attend_job j = {};
-
-    assert(attention->keys->type == attention->values->type);
-    j.step = *s, j.a = *attention, j.keys = *attention->keys, j.values = *attention->values;
-    if (attention->compressed)
-        j.compressed = *attention->compressed;
-    else
-        j.a.top_k = 0;
-    const int most_chosen = attention_sees_all(attention) ? s->context >> j.compressed.ratio_shift : j.a.top_k;
-    const int most_keys = (attention->window ? MIN(attention->window, s->context) : s->context) + most_chosen;
-    j.most_splits = CLAMP(DIV_UP(most_keys, MIN_SPLIT), 1, MAX_SPLITS);
-    return j;
-}
-
-bool attend_takes_extras(const struct step *s, const struct attention *attention)
-{
-    return suits_tensor_cores(job_of(s, attention));
-}
-
-static attend_extras from_row(attend_extras extras, size_t first, size_t width)
-{
-    if (extras.queries.turns)
-        extras.queries.turns += first * 2 * extras.queries.pairs;
-    if (extras.results.turns)
-        extras.results.turns += first * 2 * extras.results.pairs;
-    if (extras.tiles)
-        extras.tiles += first * (width / extras.cols) * tiles_in(extras.cols);
-    return extras;
-}
-
-void attend_with(const struct step *s, float *out, const float *q, const struct attention *attention,
-                 const attend_extras &extras)
-{
-    attend_job j = job_of(s, attention);
-    const size_t width = (size_t)attention->heads * attention->dim;
-    const int batch = rows_within(SPLIT_BYTES, j.most_splits * width * sizeof(float), s->n_rows);
-    scratch memory(s);
-
-    j.counters = memory.counters((size_t)batch * attention->heads);
-    j.softmaxes = memory.take<softmax>((size_t)batch * attention->heads * j.most_splits);
-    j.sums = memory.take<float>(batch * width * j.most_splits);
-    for (int first = 0; first < s->n_rows; first += batch) {
-        j.step.n_rows = MIN(batch, s->n_rows - first);
-        j.step.rows = s->rows + first;
-        j.q = q + first * width, j.out = out + first * width;
-        j.extras = from_row(extras, first, width);
-        j.a.chosen = attention->chosen + (size_t)first * j.a.top_k;
-        attend_batch(s, j);
-    }
-}
-
-void cuda_attend(const struct step *s, float *out, const float *q, const struct attention *attention)
-{
-    attend_with(s, out, q, attention, {});
+    LAUNCH(s, attend_tiles, grid, (tiles.teams << tiles.team_shift) * WARP, tensor_bytes(j, tiles.teams), j, tiles);
 }
