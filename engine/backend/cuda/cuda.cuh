@@ -19,8 +19,10 @@ extern "C" {
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
-constexpr int MAX_THREADS = 1024;             /* a kernel that runs more than 256 must say so in __launch_bounds__ */
-constexpr size_t MAX_SHARED_BYTES = 99 << 10; /* the least among the supported cards */
+constexpr int MAX_THREADS = 1024; /* a kernel that runs more than 256 must say so in __launch_bounds__ */
+
+/* The least among the supported cards: a multiprocessor of sm_86 or sm_120 has 100 KiB, and keeps 1 for each block. */
+constexpr size_t MAX_SHARED_BYTES = 99 << 10, SHARED_BYTES_OF_TWO_BLOCKS = 98 << 10;
 
 struct cuda_device {
     struct device device;

@@ -9,6 +9,17 @@ struct dot_memory : job_memory {
     float sums[MAX_SEGMENTS * STRIP];
 };
 
+/* Starts a copy into shared memory, which the threads of a segment share. */
+static __device__ __forceinline__ void stage_tile(input_tile *to, const input_tile *from)
+{
+    constexpr int pieces = sizeof *from / PIECE;
+
+#pragma unroll
+    for (int first = 0; first < pieces; first += STRIP)
+        if (const int piece = first + threadIdx.x % STRIP; piece < pieces)
+            copy_async(reinterpret_cast<uint4 *>(to) + piece, reinterpret_cast<const uint4 *>(from) + piece);
+}
+
 template <int scaling>
 static __device__ __forceinline__ float add_pair(float sum, const group (&w)[2], const input_tile *x, int pair)
 {
@@ -75,7 +86,7 @@ static __global__ void __launch_bounds__(MAX_SEGMENTS *STRIP, 2)
             const int tile = cut.start(segment) + i, read = min(tile, cut.n_tiles - 1);
 
             __syncwarp();
-            stage_tile<STRIP>(&shared->staged[segment], input_tiles(j) + (x + read));
+            stage_tile(&shared->staged[segment], input_tiles(j) + (x + read));
             with_format(w.type, [&](auto format) {
                 const float next = add_tile<decltype(format)>(sum, strip, read, cut.n_groups, &shared->staged[segment],
                                                               shared->codebook);

@@ -57,18 +57,6 @@ static __device__ __forceinline__ unsigned first_tile(const job &j, const item &
     return input_at(j, it, i) * cut.n_tiles;
 }
 
-/* Starts a copy into shared memory, which that many neighbouring threads share. */
-template <int copiers>
-static __device__ __forceinline__ void stage_tile(input_tile *to, const input_tile *from)
-{
-    constexpr int pieces = sizeof *from / PIECE;
-
-#pragma unroll
-    for (int first = 0; first < pieces; first += copiers)
-        if (const int piece = first + threadIdx.x % copiers; piece < pieces)
-            copy_async(reinterpret_cast<uint4 *>(to) + piece, reinterpret_cast<const uint4 *>(from) + piece);
-}
-
 /* The most slots of a run that the `mma` kernels take at a time. */
 constexpr int NARROW_BATCH = 16, WIDE_BATCH = 64;
 

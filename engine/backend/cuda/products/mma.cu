@@ -116,16 +116,17 @@ struct strip_reader {
     }
 };
 
-/* add(term, column, pair) adds the term to that column's sums. Columns are skipped `together` at a time past the run's
- * end, since a branch for each would leave the tensor cores' latency exposed. A group past the row's end meets zeros.
- */
+/* Takes a tile's pairs of groups from `first` up to `end`. add(term, column, pair) adds a term to that column's sums.
+ * Past the run's end, columns are skipped `together` at a time, since a branch for each would leave the tensor cores'
+ * latency exposed. A group past the row's end meets zeros. */
 template <int columns, int together, class Add>
-static __device__ __forceinline__ void add_tile(const strip_reader &r, int tile, int n_slots, Add add)
+static __device__ __forceinline__ void add_pairs(const strip_reader &r, int tile, int first, int end, int n_slots,
+                                                 Add add)
 {
     const int n_groups = r.w.cols / GROUP;
 
 #pragma unroll 1
-    for (int pair = 0; pair < PAIRS && tile * GROUPS + 2 * pair < n_groups; pair++) {
+    for (int pair = first; pair < end && tile * GROUPS + 2 * pair < n_groups; pair++) {
         const int index = min(tile * GROUPS + 2 * pair + lane_id() / STRIP, n_groups - 1);
         auto add_columns = [&](const auto &term) {
 #pragma unroll
@@ -189,7 +190,7 @@ static __global__ void __launch_bounds__(20 * WARP) narrow_products(const __grid
         for (int tile = first; tile < end; tile++) {
             if (tile + 1 < end)
                 r.prefetch_tile(tile + 1);
-            add_tile<columns, 1>(r, tile, it.run.count, [&](const auto &term, int c, int pair) {
+            add_pairs<columns, 1>(r, tile, 0, PAIRS, it.run.count, [&](const auto &term, int c, int pair) {
                 const column_inputs x = column_inputs::of([&](int i) { return (first_tiles + c * COLUMN)[i] + tile; });
                 term.add(sums[c], input_tiles(j), x, pair);
             });
@@ -213,14 +214,35 @@ void launch_narrow(const struct step *s, job *j)
 /* Two such blocks leave each thread the registers for a segment's sums and their totals. */
 constexpr int WIDE_WARPS = 6, WIDE_HEIGHT = WIDE_WARPS * STRIP;
 constexpr int COPIERS = WIDE_WARPS * WARP / WIDE_BATCH; /* threads that stage one slot */
+constexpr int HALF_PAIRS = PAIRS / 2;
 
 struct wide_memory : job_memory {
     unpacked_row rows[WIDE_WARPS][STRIP];
     union {
-        staged_tile staged[2][WIDE_BATCH];
+        staged_tile staged[WIDE_BATCH];
         float sums[WIDE_BATCH * WIDE_HEIGHT];
     };
 };
+
+static_assert(2 * sizeof(wide_memory) <= SHARED_BYTES_OF_TWO_BLOCKS);
+
+/* Starts to copy what the first or second half of a tile's values have in each of its arrays. */
+static __device__ __forceinline__ void stage_half(input_tile *to, const input_tile *from, int which)
+{
+    constexpr int codes = sizeof to->q / PIECE / 2, scales = sizeof to->scale / PIECE / 2;
+    constexpr int sums = sizeof to->sum / PIECE / 2;
+    const int copier = threadIdx.x % COPIERS;
+    auto copy = [&](int piece) {
+        copy_async(reinterpret_cast<uint4 *>(to) + piece, reinterpret_cast<const uint4 *>(from) + piece);
+    };
+
+    static_assert(scales + sums == COPIERS, "each copier takes one piece of the scales or of the sums");
+#pragma unroll
+    for (int first = 0; first < codes; first += COPIERS)
+        if (first + copier < codes)
+            copy(which * codes + first + copier);
+    copy(2 * codes + (copier < scales ? which * scales : scales + which * sums) + copier);
+}
 
 template <int columns>
 static __device__ __forceinline__ void close_segment(float (&totals)[columns][4], float (&sums)[columns][4])
@@ -232,10 +254,11 @@ static __device__ __forceinline__ void close_segment(float (&totals)[columns][4]
     }
 }
 
-/* The next tile's activations and weights are on their way while this one is multiplied. */
+/* While half a tile is multiplied, the next half's activations and the next tile's weights are on their way. */
 static __global__ void __launch_bounds__(WIDE_WARPS *WARP, 2) wide_products(const __grid_constant__ job j, segments cut)
 {
     constexpr int columns = WIDE_BATCH / COLUMN, together = 2;
+    const int n_halves = DIV_UP(cut.n_groups, 2 * HALF_PAIRS);
     SHARED(wide_memory, shared);
 
     do_items(j, shared, WIDE_BATCH, { shared->sums, 1, 0, WIDE_HEIGHT }, [&](const matrix &w, const item &it) {
@@ -249,17 +272,19 @@ static __global__ void __launch_bounds__(WIDE_WARPS *WARP, 2) wide_products(cons
         float totals[columns][4] = {}, sums[columns][4] = {};
 
 #pragma unroll 1
-        for (int tile = -1; tile < cut.n_tiles; tile++) {
-            const staged_tile *staged = shared->staged[tile & 1];
+        for (int half = -1; half < n_halves; half++) {
+            const int next = half + 1, tile = half >> 1, first = (half & 1) * HALF_PAIRS;
+            auto add = [&](const auto &term, int c, int pair) {
+                term.add(sums[c], shared->staged + c * COLUMN, own, pair);
+            };
 
-            if (tile + 1 < cut.n_tiles && stages)
-                stage_tile<COPIERS>(&shared->staged[~tile & 1][threadIdx.x / COPIERS], input_tiles(j) + (x + tile + 1));
-            r.prefetch_tile(tile + 1);
-            if (tile >= 0 && multiplies)
-                add_tile<columns, together>(r, tile, it.run.count, [&](const auto &term, int c, int pair) {
-                    term.add(sums[c], staged + c * COLUMN, own, pair);
-                });
-            if ((tile + 1) % cut.tiles_each == 0 || tile + 1 == cut.n_tiles)
+            if (next < n_halves && stages)
+                stage_half(&shared->staged[threadIdx.x / COPIERS], input_tiles(j) + (x + (next >> 1)), next & 1);
+            if (half < 0 || first == 0)
+                r.prefetch_tile(tile + 1);
+            if (half >= 0 && multiplies)
+                add_pairs<columns, together>(r, tile, first, first + HALF_PAIRS, it.run.count, add);
+            if (next % (2 * cut.tiles_each) == 0 || next == n_halves)
                 close_segment(totals, sums);
             await_copies();
             __syncthreads();
