@@ -19,7 +19,7 @@ void attend_with(const struct step *s, float *out, const float *q, const struct 
                  const attend_extras &extras);
 
 void project_operand(const struct step *s, const struct product products[], int n_products, operand x);
-/* As `project_groups`. Returns the output, which it may have rounded into `tiles` unless that is NULL. */
+/* As `project_groups`. Returns the output, which it also rounds into `tiles` unless that is NULL. */
 operand project_groups_operand(const struct step *s, float *out, input_tile *tiles, const struct weight *weight,
                                int groups, operand x);
 void mix_operand(const struct step *s, float *out, bool add, const struct mixture *m, operand x);

@@ -40,7 +40,7 @@ static __global__ void __launch_bounds__(MAX_THREADS) sort_slots(const __grid_co
         *s.sorted.n_runs = runs_before;
 }
 
-/* The most for this many rows or fewer, of which a few may bring the shared network along. */
+/* For scratch memory, which must also serve fewer rows: up to FEW_ROWS of them have a slot for the shared network. */
 static size_t most_slots(const struct step *s, const struct routes *routes)
 {
     return (size_t)s->n_rows * routes->used + MIN(s->n_rows, FEW_ROWS);
@@ -91,7 +91,8 @@ static operand go_inward(const struct step *s, scratch *memory, const networks &
         j.tasks[2 * i + 1].limit = nets.of[i]->limit;
     }
     j.ending.kind = tiles ? END_ROUND : END_NOTHING, j.ending.rounded = tiles;
-    return { hidden, multiply(s, j, x) ? tiles : NULL };
+    multiply(s, j, x);
+    return { hidden, tiles };
 }
 
 static void dense_network(const struct step *s, float *out, bool add, const struct ffn *ffn, operand x)
@@ -111,21 +112,27 @@ static __global__ void sum_rows(const __grid_constant__ route_sum sum, const __g
         sum_routes(sum, s, y, width, blockIdx.x, col);
 }
 
+void launch_route_sum(const struct step *s, const job &j)
+{
+    const int width = j.tasks[0].w.rows, threads = threads_for(width, 1, 256);
+
+    LAUNCH(s, sum_rows, dim3(s->n_rows, DIV_UP(width, threads)), threads, 0, j.ending.sum, j.slots, j.tasks[0].out,
+           width);
+}
+
 static void routed_networks(const struct step *s, float *out, bool add, const networks &nets,
                             const struct routes *routes, operand x)
 {
-    const int width = nets.of[0]->down.rows, threads = threads_for(width, 1, 256);
     scratch memory(s);
     job j = job_of(routed_slots(s, &memory, routes, nets.of[0]->gate.count, nets.count == 2), 1);
     const operand hidden = go_inward(s, &memory, nets, j.slots, most_slots(s, routes), x);
-    float *y = memory.take<float>(most_slots(s, routes) * width);
+    float *y = memory.take<float>(most_slots(s, routes) * nets.of[0]->down.rows);
 
     j.slots.per_input = 1;
     for (int i = 0; i < nets.count; i++)
         j.tasks[i] = task_of(s, y, &nets.of[i]->down, DELIVER_STORE);
     j.ending.kind = END_SUM, j.ending.sum = { out, add, routes->gains };
-    if (!multiply(s, j, hidden))
-        LAUNCH(s, sum_rows, dim3(s->n_rows, DIV_UP(width, threads)), threads, 0, j.ending.sum, j.slots, y, width);
+    multiply(s, j, hidden);
 }
 
 void cuda_feed_forward(const struct step *s, float *out, bool add, const float *x, const struct ffn *ffn,
@@ -146,8 +153,7 @@ static void route_operand(const struct step *s, const struct mixture *m, operand
 
     j.tasks[0] = task_of(s, m->logits, m->scores, DELIVER_STORE);
     j.ending.kind = END_ROUTE, j.ending.routes = routing_of(s, &memory, &m->routes, m->logits, m->router);
-    if (!multiply(s, j, x))
-        launch_routing(s, j.ending.routes);
+    multiply(s, j, x);
 }
 
 static bool is_all_int8(const struct step *s, const struct ffn *ffn)

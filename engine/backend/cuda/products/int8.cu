@@ -12,14 +12,20 @@ static __global__ void round_inputs(input_tile *out, const float *x, size_t n_ro
                row < n_rows);
 }
 
-static const input_tile *rounded(const struct step *s, scratch *memory, const job *j, const float *x)
+void round_rows(const struct step *s, input_tile *out, const float *x, size_t n_rows, int cols)
 {
     constexpr int threads = 128;
+
+    LAUNCH(s, round_inputs, DIV_UP(n_rows * ROUND_UP(cols, PAIR) / 4, threads), threads, 0, out, x, n_rows, cols);
+}
+
+static const input_tile *rounded(const struct step *s, scratch *memory, const job *j, const float *x)
+{
     const int cols = j->tasks[0].w.cols;
     const size_t n_rows = (size_t)(j->slots.count / j->slots.per_input) * j->groups;
     input_tile *tiles = take_tiles(memory, n_rows, cols);
 
-    LAUNCH(s, round_inputs, DIV_UP(n_rows * ROUND_UP(cols, PAIR) / 4, threads), threads, 0, tiles, x, n_rows, cols);
+    round_rows(s, tiles, x, n_rows, cols);
     return tiles;
 }
 

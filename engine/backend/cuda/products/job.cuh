@@ -56,12 +56,13 @@ struct route_sum {
 
 enum ending_kind { END_NOTHING, END_ROUND, END_SUM, END_ROUTE };
 
-/* What follows from the first task's output, and for few rows is done in the same launch: see ending.cuh. */
+/* What follows from the first task's output. For few rows the same launch does it (ending.cuh), and otherwise one more.
+ */
 struct ending {
     enum ending_kind kind;
-    input_tile *rounded;
-    route_sum sum;
-    routing routes;
+    input_tile *rounded; /* END_ROUND: the output goes here too, as the input of the next product */
+    route_sum sum;       /* END_SUM */
+    routing routes;      /* END_ROUTE: the output is a router's logits */
     int *counters;
 };
 
@@ -74,7 +75,7 @@ struct job {
     const void *inputs; /* [slots / per_input, groups] rows */
     struct ending ending;
     int height, n_bands, most_runs;
-    int abreast; /* runs that meet a band one after the other */
+    int abreast; /* items go through this many runs for one band, then for the next band, and so on */
 };
 
 /* What a block is working on: one task, for a band and as much of a run as its kernel takes at a time. One thread works
@@ -88,9 +89,9 @@ struct __align__(16) item
     int low, high; /* the band's rows in this range are delivered */
     int needs_codebook;
     /* Where the block stands: */
-    unsigned index;
-    int turn;
-    enum quant_type fetched;
+    unsigned index;          /* among all (run, band) pairs */
+    int turn;                /* within it: one for each batch of the run's slots, or two if the job is gated */
+    enum quant_type fetched; /* the type whose codebook is in shared memory */
 };
 
 constexpr int MAX_CODEBOOK_BYTES = iq2_s::codebook_bytes;
@@ -278,8 +279,9 @@ static inline job job_of(const slots &rows, int n_tasks)
 
 slots dense_slots(const struct step *s);
 task task_of(const struct step *s, float *out, const struct weight *weight, enum delivery delivery);
-/* One launch for each kind of kernel that the tasks need. False if the ending is left to the caller. */
-bool multiply(const struct step *s, const job &whole, operand x);
+/* One launch for each kind of kernel that the tasks need, and one for the ending if they cannot do it. */
+void multiply(const struct step *s, const job &whole, operand x);
+void launch_route_sum(const struct step *s, const job &j);
 
 /* Each is one launch. It sets the ending to END_NOTHING unless it sees to it. */
 void multiply_int8(const struct step *s, job *j, operand x);

@@ -12,8 +12,9 @@ static int most_runs(const slots &s)
     return DIV_UP(s.count, s.run_length);
 }
 
-/* Blocks that run together share what is costly to fetch again: a dense band, or one expert's inputs. For an ending,
- * each keeps to one band instead. */
+/* Orders the items so that neighbouring blocks find the same bytes in the L2 cache: all runs meet a dense band in a
+ * row, and all bands an expert's inputs. An ending counts the blocks of each band, so there a block keeps to one band.
+ */
 static unsigned plan_grid(const struct step *s, job *j)
 {
     const size_t most_blocks = (size_t)cuda_of(s)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
@@ -79,7 +80,17 @@ static job part_of(const job &whole, int first, bool (&done)[MAX_PRODUCTS])
     return j;
 }
 
-bool multiply(const struct step *s, const job &whole, operand x)
+static void launch_ending(const struct step *s, const job &j)
+{
+    if (j.ending.kind == END_ROUND)
+        round_rows(s, j.ending.rounded, j.tasks[0].out, j.slots.count, j.tasks[0].w.rows);
+    else if (j.ending.kind == END_SUM)
+        launch_route_sum(s, j);
+    else if (j.ending.kind == END_ROUTE)
+        launch_routing(s, j.ending.routes);
+}
+
+void multiply(const struct step *s, const job &whole, operand x)
 {
     bool done[MAX_PRODUCTS] = {}, ended = false;
 
@@ -98,7 +109,8 @@ bool multiply(const struct step *s, const job &whole, operand x)
             multiply_floats(s, &j, x.values);
         ended = j.ending.kind != END_NOTHING;
     }
-    return ended;
+    if (!ended)
+        launch_ending(s, whole);
 }
 
 /* The narrow kernel makes many more blocks than the wide one, so it is worth several passes over a dense matrix. */
@@ -130,7 +142,8 @@ operand project_groups_operand(const struct step *s, float *out, input_tile *til
     j.tasks[0] = task_of(s, out, weight, DELIVER_STORE);
     j.groups = groups;
     j.ending.kind = tiles ? END_ROUND : END_NOTHING, j.ending.rounded = tiles;
-    return { out, multiply(s, j, x) ? tiles : NULL };
+    multiply(s, j, x);
+    return { out, tiles };
 }
 
 void cuda_project(const struct step *s, const struct product products[], int n_products, const float *x)

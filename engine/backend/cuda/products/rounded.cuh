@@ -31,6 +31,8 @@ static inline input_tile *take_tiles(scratch *memory, size_t n_rows, int cols)
     return memory->take<input_tile>(n_rows * tiles_in(cols));
 }
 
+/* Rounds x [n_rows, cols], in a launch of its own. */
+void round_rows(const struct step *s, input_tile *out, const float *x, size_t n_rows, int cols);
 /* Whether products by this weight read rounded activations. */
 bool takes_rounded(const struct step *s, const struct weight *weight);
 
