@@ -211,12 +211,14 @@ static void *start(void *link)
 static bool start_with_deadline(cuda_link *l, struct error *err)
 {
     const int patience_s = (int)(2 * link_start_patience_ms(l) / 1000) + 1;
-    const struct timespec until = { time(nullptr) + patience_s + 1, 0 };
+    struct timespec until;
     pthread_t thread;
     void *started;
 
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += patience_s;
     xthread_create(&thread, "dsd-nccl", start, l);
-    if (pthread_timedjoin_np(thread, &started, &until) == 0) {
+    if (pthread_clockjoin_np(thread, &started, CLOCK_MONOTONIC, &until) == 0) {
         *err = l->nccl->start_failure;
         return started;
     }
