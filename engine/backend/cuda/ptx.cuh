@@ -91,8 +91,7 @@ static __device__ __forceinline__ void prefetch(const void *global)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
-/* The same value, but the compiler may not work out ahead of a loop what follows from it, and keep that in registers.
- */
+/* Hides a value from the optimiser, which would otherwise hoist what follows from it out of a loop, and spill. */
 static __device__ __forceinline__ int afresh(int value)
 {
     asm volatile("" : "+r"(value));

@@ -261,7 +261,7 @@ static unsigned tracks_for(const struct step *s, words x)
     return MIN(DIV_UP(x.n, 4 * FEW_THREADS), (size_t)link_of(s->device)->boards->n_tracks);
 }
 
-/* A link moves no more than is in flight for each round trip, and a thread that sums has one vector of each rank. */
+/* A large message needs many threads: the bus is busy only while many loads are in flight, and a thread has few. */
 static int threads_of(const struct step *s, words x)
 {
     return x.n > (size_t)4 * MANY_THREADS * tracks_for(s, x) ? MANY_THREADS : FEW_THREADS;

@@ -169,7 +169,8 @@ static bool open_on_host(cuda_link *l, struct error *err)
     return prove(l, err);
 }
 
-/* A waiting block keeps large ones off its multiprocessor, so ranks that share a card leave half of those free. */
+/* A waiting block may leave its multiprocessor too small for another kernel's. Ranks that share a card therefore wait
+ * on at most half of its multiprocessors, so that the rank that they wait for can run. */
 static int most_tracks(const cuda_link *l, const cuda_device *cuda)
 {
     int sharers = 0;

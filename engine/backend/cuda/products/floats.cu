@@ -51,6 +51,7 @@ static int count_chains(const matrix &w)
     return chains;
 }
 
+/* Packs the two numbers that decide the kernel and the order of its sums. */
 int float_method(const matrix &w)
 {
     return count_chains(w) * (GROUP + 1) + piece_width(w);
