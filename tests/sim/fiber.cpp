@@ -1,8 +1,13 @@
 #include "tests/sim/fiber.cuh"
 
+#include <sys/mman.h>
+
 #include "tests/sim/machine.cuh"
 
 constexpr size_t STACK_BYTES = 256 << 10;
+/* Linux gives a process 65,530 mappings, and the collectives of eight large cards keep twice as many threads waiting.
+ */
+constexpr size_t STACKS_PER_MAPPING = 32;
 
 fiber *fiber_left;
 
@@ -49,7 +54,13 @@ static void prepare(fiber *f, char *stack, size_t bytes, void (*entry)())
 void fiber_create(fiber *f, void (*entry)())
 {
     static size_t created;
-    char *stack = map_guarded(STACK_BYTES);
+    static char *mapping;
+
+    if (created % STACKS_PER_MAPPING == 0) {
+        mapping = map_guarded(STACKS_PER_MAPPING * STACK_BYTES);
+        madvise(mapping, STACKS_PER_MAPPING * STACK_BYTES, MADV_NOHUGEPAGE);
+    }
+    char *stack = mapping + created % STACKS_PER_MAPPING * STACK_BYTES;
 
     /* Stacks that all began at the end of a page would fight over the same few sets of the cache. */
     f->stack = stack;
