@@ -27,6 +27,7 @@ static const struct setting {
 
 std::mutex machine_lock;
 static thread_local int chosen_card;
+static thread_local bool has_chosen; /* or has tried to, and was told of the failure */
 
 /* ---- Settings */
 
@@ -103,10 +104,18 @@ cudaError_t fate_of(uint64_t call)
     return cudaSuccess;
 }
 
-sim_call::sim_call()
+void require_chosen_card()
+{
+    if (!has_chosen)
+        sim_fault("a call of CUDA would start a card that its thread has not chosen");
+}
+
+sim_call::sim_call(call_kind kind)
 {
     machine_lock.lock();
     status = fate_of(++machine.counters.calls);
+    if (kind == ON_THE_THREADS_CARD)
+        require_chosen_card();
 }
 
 sim_call::~sim_call()
@@ -146,7 +155,7 @@ cudaError_t cudaDriverGetVersion(int *version)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    sim_call call;
+    sim_call call(ON_NO_CARD);
 
     *count = call.status ? 0 : (int)machine.settings.cards;
     return call.status;
@@ -159,7 +168,7 @@ static cudaError_t check_card(const sim_call &call, int card)
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
-    sim_call call;
+    sim_call call(ON_NO_CARD);
     int capability = (int)machine.settings.capability;
 
     *properties = { "simulated GPU",
@@ -173,7 +182,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int device)
 {
-    sim_call call;
+    sim_call call(ON_NO_CARD);
 
     *value = 7251000; /* the memory clock of an A40, in kHz */
     return check_card(call, device);
@@ -181,7 +190,12 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int device)
 
 cudaError_t cudaDeviceReset()
 {
-    return sim_call().status;
+    sim_call call;
+
+    if (has_allocations(chosen_card))
+        sim_fault("card %d is reset, which frees memory that is still in use", chosen_card);
+    has_chosen = false;
+    return call.status;
 }
 
 int current_card()
@@ -191,9 +205,10 @@ int current_card()
 
 cudaError_t cudaSetDevice(int device)
 {
-    sim_call call;
+    sim_call call(ON_NO_CARD);
     cudaError_t status = check_card(call, device);
 
+    has_chosen = true;
     if (!status)
         chosen_card = device;
     return status;

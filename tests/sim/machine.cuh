@@ -26,9 +26,14 @@ int current_card(); /* of the calling thread */
 
 extern std::mutex machine_lock;
 
+/* Most calls of CUDA's runtime work on the thread's card. On a thread that has none they start card 0, whoever it
+ * belongs to, and that takes some hundreds of MiB of it. Here it is a fault. */
+enum call_kind { ON_THE_THREADS_CARD, ON_NO_CARD };
+void require_chosen_card();
+
 /* Lasts as long as one call of the runtime: holds the lock, counts the call and decides whether it fails. */
 struct sim_call {
-    sim_call();
+    explicit sim_call(call_kind kind = ON_THE_THREADS_CARD);
     ~sim_call();
     cudaError_t status;
 };
@@ -59,12 +64,14 @@ struct allocation {
     char *start;
     size_t bytes;
     int card;                      /* or PINNED */
+    int maker;                     /* the thread's card at the time, which even pinned memory belongs to */
     mutable std::vector<gap> gaps; /* ascending */
 };
 
 /* The one that holds this address or ends at it; NULL if none does. */
 const allocation *allocation_at(const void *address);
 void check_canaries(const allocation *memory);
+bool has_allocations(int card);
 
 /* Stands in an argument for a pointer that the card could not follow. So many bytes on either side of it fault. */
 void *unreachable_address();

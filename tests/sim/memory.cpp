@@ -104,6 +104,14 @@ const allocation *allocation_at(const void *address)
     return &found->second;
 }
 
+bool has_allocations(int card)
+{
+    for (const auto &[start, memory] : allocations)
+        if (memory.maker == card)
+            return true;
+    return false;
+}
+
 /* Under AddressSanitizer even reading a canary is a fault, so it does the watching. */
 static void fence_canaries([[maybe_unused]] const allocation *memory)
 {
@@ -161,7 +169,7 @@ static cudaError_t allocate(void **memory, size_t bytes, int card)
     if (card != PINNED)
         card_bytes_used[card] += charged_bytes(bytes);
     char *start = map_poisoned(bytes);
-    fence_canaries(&(allocations[start] = { start, bytes, card }));
+    fence_canaries(&(allocations[start] = { start, bytes, card, current_card() }));
     machine.counters.allocations++;
     machine.counters.live++;
     *memory = start;

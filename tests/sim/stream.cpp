@@ -187,6 +187,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
 {
     std::unique_lock held(machine_lock);
 
+    require_chosen_card();
     if (!fate_of(machine.counters.calls + 1) && !run_a_while([=] { return stream->queue.empty(); }))
         return cudaErrorNotReady;
     return fate_of(++machine.counters.calls);

@@ -1,4 +1,6 @@
 /* Plants faults in small kernels and in the calls around them, to show that the simulator catches each. */
+#include <pthread.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -213,6 +215,31 @@ static void a_wait_that_cannot_end_is_reported_as_a_deadlock(void)
     CHECK_FAULT("deadlock", "wait_for on card 0", LAUNCH(rig->dev, wait_for, 1, N, 0, ints(rig, 1)));
 }
 
+static void finish_on_another_thread(struct rig *rig)
+{
+    auto finish = [](void *stream) -> void * {
+        cudaStreamSynchronize(static_cast<cudaStream_t>(stream));
+        return nullptr;
+    };
+    pthread_t thread;
+
+    CHECK(!pthread_create(&thread, nullptr, finish, cuda_of(rig->dev)->stream) && !pthread_join(thread, nullptr));
+}
+
+static void pin_and_reset(int card)
+{
+    void *memory;
+
+    CHECK(!cudaSetDevice(card) && !cudaMallocHost(&memory, 4) && !cudaDeviceReset());
+}
+
+static void starting_a_card_unasked_or_resetting_one_in_use_is_caught(void)
+{
+    CHECK_FAULT("a call of CUDA", "has not chosen", finish_on_another_thread(rig));
+    CHECK_FAULT("a call of CUDA", "has not chosen", CHECK(!cudaSetDevice(1) && !cudaDeviceReset()); rig_finish(rig));
+    CHECK_FAULT("card 1", "still in use", (void)rig; pin_and_reset(1));
+}
+
 /* ---- Faults that spoil the result */
 
 /* Of SEEDS orders, those in which run(rig, out) does not leave out[i] = i. */
@@ -335,6 +362,36 @@ static void a_kernel_may_wait_for_another_stream(void)
     }
 }
 
+static int count_mappings()
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    int n = 0;
+
+    CHECK(maps);
+    for (int c; (c = getc(maps)) != EOF;)
+        n += c == '\n';
+    fclose(maps);
+    return n;
+}
+
+static __global__ void __launch_bounds__(MAX_THREADS) pause_once(int)
+{
+    if (threadIdx.x == 0)
+        sim_pause();
+    __syncthreads();
+}
+
+static void threads_that_wait_do_not_use_up_the_hosts_mappings(void)
+{
+    constexpr int blocks = 4;
+    struct rig *rig = rig_target();
+    const int before = count_mappings();
+
+    LAUNCH(rig->dev, pause_once, blocks, MAX_THREADS, 0, 0);
+    rig_finish(rig);
+    CHECK(count_mappings() - before < blocks * MAX_THREADS / 4);
+}
+
 static void memory_that_was_never_written_holds_nan(void)
 {
     struct rig *rig = rig_target();
@@ -384,7 +441,7 @@ static void large_shared_memory_must_be_asked_for(void)
 {
     int index = 0;
     void *arguments[] = { &index };
-    cudaStream_t stream = second_stream();
+    cudaStream_t stream = cuda_of(rig_target()->dev)->stream;
 
     CHECK(cudaLaunchKernel(write_shared_at, 1, WARP, arguments, 48 << 10, stream) == cudaSuccess);
     CHECK(cudaLaunchKernel(write_shared_at, 1, WARP, arguments, 49 << 10, stream) == cudaErrorInvalidValue);
@@ -400,11 +457,13 @@ int main(int argc, char **argv)
         TEST(threads_that_part_at_a_barrier_or_shuffle_are_caught),
         TEST(a_pointer_that_the_card_cannot_follow_is_caught),
         TEST(a_wait_that_cannot_end_is_reported_as_a_deadlock),
+        TEST(starting_a_card_unasked_or_resetting_one_in_use_is_caught),
         TEST(a_missing_barrier_spoils_the_result),
         TEST(leaning_on_the_order_of_blocks_or_warps_spoils_the_result),
         TEST(an_asynchronous_copy_lands_only_at_its_wait),
         TEST(a_missing_event_wait_spoils_the_result),
         TEST(a_kernel_may_wait_for_another_stream),
+        TEST(threads_that_wait_do_not_use_up_the_hosts_mappings),
         TEST(memory_that_was_never_written_holds_nan),
         TEST(launches_past_a_cards_limits_fail),
         TEST(a_block_beyond_its_launch_bounds_is_caught),

@@ -13,9 +13,6 @@ extern dim3 blockDim, gridDim;
 extern int sim_lane;
 extern void *sim_shared;
 
-/* Kernels are compiled with a check of each access's alignment. This lifts it from a twin's inner loops. */
-#define SIM_UNCHECKED __attribute__((no_sanitize("alignment")))
-
 static inline void *shared_memory()
 {
     return sim_shared;
