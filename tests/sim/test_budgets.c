@@ -74,10 +74,10 @@ static struct model *hollow_model(void)
     return model;
 }
 
-static void record_steps(struct model_plan *plan)
+/* It lasts until the test ends. */
+static struct model *load_hollow(struct model_plan *plan)
 {
     struct sim_settings settings = sim_presets();
-    const void *mark = test_mark();
     struct error err;
 
     settings.memory_mib = 256 << 10;
@@ -93,6 +93,14 @@ static void record_steps(struct model_plan *plan)
     model->plan.paged_weights = true; /* so that nothing reads ahead */
     CHECK_OK(model_load(model, NULL, NULL, &err), err);
     spy.planned_bytes = model_budget(model, 0)->scratch_bytes - dev->estimate(dev);
+    return model;
+}
+
+static void record_steps(struct model_plan *plan)
+{
+    const void *mark = test_mark();
+
+    load_hollow(plan);
     test_release(mark);
 }
 
@@ -115,6 +123,24 @@ static void the_scratch_memory_of_the_largest_step_serves_the_smaller_ones(void)
         record_steps(&(struct model_plan){ .slots = 1, .chunk = chunks[i], .context = 1 << 20 });
         CHECK(spy.n_recordings > 8);
     }
+}
+
+/* A rehearsal launches nothing, but a recording holds each launch to the limits on grids, blocks and shared memory. */
+static void a_long_chunk_at_the_longest_context_stays_within_a_cards_limits(void)
+{
+    enum { CHUNK = 8192 };
+    struct model *model = load_hollow(&(struct model_plan){ .slots = 1, .chunk = CHUNK, .context = 1 << 20 });
+    struct rank *rank = model->ranks;
+    struct batch batch = { 0 };
+    struct error err;
+
+    batch_fill(&batch, model, CHUNK);
+    batch.n_draws = 1;
+    inbox_arrange(rank, &batch);
+    rank->dev->record(rank->dev);
+    rank_run(rank, &batch, NULL);
+    CHECK_OK(rank->dev->keep(rank->dev, &err), err);
+    CHECK(spy.most > KERNELS_A_LAYER * LAYERS + CHUNK / 32); /* the indexer takes 32 such rows at a time */
 }
 
 /* Or a plan that just fits would fail at the very end of its load. */
@@ -151,6 +177,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_decode_step_of_up_to_16_rows_takes_at_most_14_kernels_a_layer),
         TEST(the_scratch_memory_of_the_largest_step_serves_the_smaller_ones),
+        TEST(a_long_chunk_at_the_longest_context_stays_within_a_cards_limits),
         TEST(the_plan_leaves_8_kib_for_each_kernel_of_each_graph),
         TEST(a_prompt_takes_two_tensor_core_launches_for_all_experts),
     };

@@ -208,7 +208,8 @@ static void pinned_inputs_of_any_size_are_uploaded_without_a_wait(void)
     CHECK(sim_count().copies == 1 && sim_count().waits == 0);
 }
 
-static void bits_do_not_depend_on_the_order_in_which_threads_run(void)
+/* The second card has an H100's multiprocessors, and so other grids. */
+static void bits_do_not_depend_on_the_order_of_threads_or_the_size_of_the_card(void)
 {
     const char *const paths[] = { plain, quantised };
     struct sim_settings settings = sim_presets();
@@ -219,6 +220,7 @@ static void bits_do_not_depend_on_the_order_in_which_threads_run(void)
         struct server *server = server_new(paths[i]);
 
         for (int run = 0; run < 2; run++, settings.seed++) {
+            settings.processors = run ? 132 : 1;
             CHECK_OK(start(server, settings, &err) && step(server, 0, CHUNK, &err) && step(server, CHUNK, 1, &err),
                      err);
             if (run == 0)
@@ -289,7 +291,7 @@ int main(int argc, char **argv)
         TEST(a_step_in_which_all_rows_draw_is_one_graph_between_two_transfers_with_the_same_bits),
         TEST(filling_every_slot_to_the_context_takes_no_more_memory),
         TEST(pinned_inputs_of_any_size_are_uploaded_without_a_wait),
-        TEST(bits_do_not_depend_on_the_order_in_which_threads_run),
+        TEST(bits_do_not_depend_on_the_order_of_threads_or_the_size_of_the_card),
         TEST(a_plan_that_was_accepted_fits_the_card),
         TEST(any_call_that_fails_ends_in_one_error_and_leaks_nothing),
     };
