@@ -7,6 +7,7 @@ logs=${1:-$root/build/gpu/logs}
 mkdir -p "$logs" && logs=$(cd "$logs" && pwd) && cd "$root" || exit 1
 build=${BUILD:-build/gpu}
 PATH=$PATH:/usr/local/cuda/bin
+export CUDA_DEVICE_ORDER=PCI_BUS_ID # so that CUDA and nvidia-smi mean the same card by one number
 deadline=$(($(date +%s) + 580))
 failed=0
 
