@@ -59,22 +59,6 @@ PORTABLE int store_head_bytes(enum store_type type, int dim)
 
 /* ---- Small floats */
 
-PORTABLE uint32_t bits_of_float(float value)
-{
-    uint32_t bits;
-
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-PORTABLE float float_of_bits(uint32_t bits)
-{
-    float value;
-
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* NaN stays. */
 PORTABLE float saturated(float x, float largest)
 {

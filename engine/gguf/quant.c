@@ -1,45 +1,29 @@
 #include "engine/gguf/quant.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "base/portable.h"
 #include "engine/gguf/codebooks.h"
-
-static float from_bits(uint32_t bits)
-{
-    float value;
-
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static uint32_t to_bits(float value)
-{
-    uint32_t bits;
-
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
 
 float f16_to_f32(uint16_t half)
 {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = half & 0x7FFFu;
 
     if (rest >= 0x7C00)
-        return from_bits(sign | 0x7F800000 | rest << 13);
+        return float_of_bits(sign | 0x7F800000 | rest << 13);
     if (rest < 0x400)
-        return from_bits(sign | to_bits((float)rest * 0x1p-24f));
-    return from_bits(sign | ((rest << 13) + (112u << 23)));
+        return float_of_bits(sign | bits_of_float((float)rest * 0x1p-24f));
+    return float_of_bits(sign | ((rest << 13) + (112u << 23)));
 }
 
 uint16_t f32_to_f16(float value)
 {
-    uint32_t sign = to_bits(value) >> 16 & 0x8000, rest = to_bits(value) & 0x7FFFFFFF;
+    uint32_t sign = bits_of_float(value) >> 16 & 0x8000, rest = bits_of_float(value) & 0x7FFFFFFF;
 
     if (rest >= 143u << 23)
         return (uint16_t)(sign | (rest > 0x7F800000 ? 0x7E00 : 0x7C00));
     if (rest < 113u << 23) /* subnormal: adding 0.5 rounds to a multiple of 2^-24 */
-        return (uint16_t)(sign | (to_bits(from_bits(rest) + 0.5f) - to_bits(0.5f)));
+        return (uint16_t)(sign | (bits_of_float(float_of_bits(rest) + 0.5f) - bits_of_float(0.5f)));
     return (uint16_t)(sign | (rest - (112u << 23) + 0xFFF + (rest >> 13 & 1)) >> 13);
 }
 
@@ -100,7 +84,7 @@ static void put_ternary(float *out, float scale, int index, bool shift_down)
 
 static void decode_f32(float *out, const uint8_t *b)
 {
-    *out = from_bits(u32_at(b));
+    *out = float_of_bits(u32_at(b));
 }
 
 static void decode_f16(float *out, const uint8_t *b)
@@ -110,7 +94,7 @@ static void decode_f16(float *out, const uint8_t *b)
 
 static void decode_bf16(float *out, const uint8_t *b)
 {
-    *out = from_bits(u16_at(b) << 16);
+    *out = float_of_bits(u16_at(b) << 16);
 }
 
 /* d, codes[16] */
@@ -262,8 +246,7 @@ static void decode_iq1_s(float *out, const uint8_t *b)
     }
 }
 
-/* indices[32], a 3-bit index top and the shift's sign for each 8[16], words of four 3-bit scales and a nibble of d[8]
- */
+/* indices[32], a 3-bit index top and shift sign for each 8[16], words of four 3-bit scales and a nibble of d[8] */
 static void decode_iq1_m(float *out, const uint8_t *b)
 {
     float d = f16_to_f32((uint16_t)(b[49] >> 4 | b[51] >> 4 << 4 | b[53] >> 4 << 8 | b[55] >> 4 << 12));

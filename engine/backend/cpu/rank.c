@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/portable.h"
+
 #define DIGIT_BITS 11
 #define DIGITS (1u << DIGIT_BITS)
 #define SIGN 0x80000000u
@@ -10,20 +12,14 @@
 /* Keys have the order of their values, and give NaN a place too. Adding 0 makes the two zeros one. */
 static uint32_t key_of(float value)
 {
-    uint32_t bits;
+    const uint32_t bits = bits_of_float(value + 0);
 
-    value += 0;
-    memcpy(&bits, &value, sizeof bits);
     return bits ^ (-(bits >> 31) | SIGN);
 }
 
 static float value_of(uint32_t key)
 {
-    uint32_t bits = key & SIGN ? key ^ SIGN : ~key;
-    float value;
-
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return float_of_bits(key & SIGN ? key ^ SIGN : ~key);
 }
 
 /* Keeps the keys with the digit at which a walk down from the largest has gathered *wanted, and returns how many they
