@@ -24,6 +24,9 @@ struct row {
     int32_t position;
     int32_t slot;
     int32_t floor; /* a bounded attention sees no window row before this position */
+    /* In a store that has a spill area, the n_spilled positions up to the row's own lie there and not in the ring, one
+     * after the other, with the row's own at spill_row. */
+    int32_t n_spilled, spill_row;
 };
 
 struct step {
@@ -80,6 +83,7 @@ struct store {
     int row_bytes;
     int ratio_shift; /* the ratio is 1 << ratio_shift */
     int ring_rows;   /* 0: paged */
+    char *spill;     /* only for a pooling's pending ring: rows that all slots share, which a struct row may name */
 };
 
 PORTABLE char *store_row(const struct store *store, const struct step *s, int slot, int j)
@@ -204,8 +208,7 @@ struct logit_bias {
     float damping; /* if not 0: first divides a positive logit, or multiplies a negative one */
 };
 
-/* What to draw from one row of logits; sample.h has the arithmetic. Lives in device memory, as what it points to does.
- */
+/* What to draw from one row of logits; sample.h has the arithmetic. It and its arrays are in device memory. */
 struct draw {
     int32_t forced; /* a token to report instead of drawing one; or -1 */
     int32_t position;
@@ -327,8 +330,9 @@ struct ops {
     void (*sample)(const struct step *s, struct drawn *out, const float *logits, int vocabulary,
                    const struct draw *draws);
 
-    /* The coarse ops, which a card runs in far fewer kernels than their parts. twin/composed.c spells them out.
-     * `project`, of the source's x. */
+    /* ---- The coarse ops, which a card runs in far fewer kernels than their parts. twin/composed.c spells them out. */
+
+    /* `project`, of the source's x. */
     void (*read_project)(const struct step *s, const struct product products[], int n_products,
                          const struct source *in);
     /* The product of what the attention gives. */

@@ -97,8 +97,11 @@ PORTABLE int pooling_columns(const struct pooling *p)
 /* Where a position of the row's sequence is pending. */
 PORTABLE float *pending_at(const struct store *pending, const struct row *row, int position)
 {
+    const int back = row->position - position;
     char *ring = pending->base + (size_t)row->slot * pending->stride;
 
+    if (back < row->n_spilled)
+        return (float *)(pending->spill + (size_t)(row->spill_row - back) * (size_t)pending->row_bytes);
     return (float *)(ring + (size_t)(position % pending->ring_rows) * (size_t)pending->row_bytes);
 }
 

@@ -152,8 +152,7 @@ PORTABLE float store_scale_value(enum store_type type, unsigned code)
     return type == STORE_FP4 ? e4m3_value(code) : code == 255 ? NAN : float_of_bits(code << 23);
 }
 
-/* What store_code wants to know of the scale. Q8 takes the reciprocal of one that is not yet rounded, as GGUF's does.
- */
+/* What store_code needs of the scale: the scale itself, or for Q8 its reciprocal before rounding, as in GGUF. */
 PORTABLE float store_step(enum store_type type, uint32_t largest)
 {
     if (type == STORE_Q8)

@@ -31,7 +31,7 @@ void declare_pending(struct reader *r, struct store *store, int width, int ratio
     const int groups = overlaps ? 2 : 1;
 
     declare_window(r, store, (struct row_shape){ 1, 2 * groups * width, STORE_F32 }, groups * ratio);
-    r->rank->states->pending = ratio;
+    r->rank->states->pending_ratio = ratio;
 }
 
 void declare_reading(struct reader *r, const struct store *store)

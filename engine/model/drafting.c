@@ -166,7 +166,7 @@ static void fill_rows(const struct model *m, struct drafting *pass)
         const int i = t / pass->n_guesses;
 
         pass->ends[t] = pass->rows[t] = (struct row){ i ? d->noise_token : guess->token, guess->position + i,
-                                                      guess->slot, m->context_starts[guess->slot] };
+                                                      guess->slot, .floor = m->context_starts[guess->slot] };
         pass->ends[t].position = guess->position + d->block - 1;
         rotary_turns(&d->stack.core.plain, pass->turns + (size_t)t * 2 * d->stack.core.plain.pairs,
                      guess->position + i);

@@ -64,12 +64,15 @@ static bool reserve_state(struct rank *rank, struct error *err)
 
         if (!rank_holds_state(rank, state))
             continue;
-        store->stride = state->is_ring ? store_ring_bytes(store) : rank->budget.page_bytes;
-        if (!state->is_ring) {
+        if (state->is_ring) {
+            if (!reserve(rank, &store->base, 1, state_rings_bytes(state, &m->plan), err))
+                return false;
+            store->stride = store_ring_bytes(store);
+            store->spill = state->pending_ratio ? store->base + slots * store->stride : NULL;
+        } else {
             store->base = rank->pool + offset;
+            store->stride = rank->budget.page_bytes;
             offset += store_page_bytes(store, &m->plan);
-        } else if (!reserve(rank, &store->base, slots, store->stride, err)) {
-            return false;
         }
     }
     return true;
@@ -122,6 +125,8 @@ static bool reserve_host(struct model *m, struct error *err)
     table->entries = arena_alloc(&m->arena, slots * table->per_slot, sizeof *table->entries);
     table->stale_from = arena_alloc(&m->arena, slots, sizeof(int));
     table->stale_to = arena_alloc(&m->arena, slots, sizeof(int));
+    m->spills = arena_alloc(&m->arena, slots, sizeof *m->spills);
+    m->settling = arena_alloc(&m->arena, slots, sizeof *m->settling);
     m->context_starts = arena_alloc(&m->arena, slots, sizeof *m->context_starts);
     m->host_rows = arena_alloc(&m->arena, rows, sizeof *m->host_rows);
     m->row_tokens = arena_alloc(&m->arena, rows, sizeof *m->row_tokens);

@@ -10,7 +10,8 @@
 #include "engine/gguf/mapping.h"
 
 #define MODEL_MAX_CONTEXT (1 << 24)
-#define MODEL_MAX_BLOCK 15 /* tokens that a drafter guesses at once */
+#define MODEL_MAX_BLOCK 15  /* tokens that a drafter guesses at once */
+#define MODEL_MAX_REWIND 15 /* positions at the end of a slot's last step that may be run again, with other tokens */
 
 struct model;
 
@@ -119,7 +120,7 @@ struct model_span {
     int n_known;              /* if `tokens` goes on past the span, its length: what is to come is read ahead */
 };
 
-/* Runs the spans, of which a slot may have several in ascending order, as one batch. A failure is final. */
+/* Runs the spans, of which a slot may have several that follow each other, as one batch. A failure is final. */
 bool model_step(struct model *model, const struct model_span spans[], int n_spans, struct error *err);
 /* Once *abandon is set, from any thread, a step stops at the next layer or pass. It then has no results, and has spoilt
  * nothing: the same positions can run again. */
@@ -163,7 +164,8 @@ size_t model_page_bytes(const struct model *model, int n_tokens);
 void model_save_page(struct model *model, void *to, int page, int n_tokens);
 void model_restore_page(struct model *model, int page, const void *from, int n_tokens);
 /* What a slot holds beside its pages after n tokens, on the way to `landing`: windows and pending state. A model that
- * has none can resume from any prefix of its history. */
+ * has none can resume from any prefix of its history. Right after a step, n may lie anywhere in it; after another step,
+ * only within MODEL_MAX_REWIND of the slot's end. */
 size_t model_window_bytes(const struct model *model, int n, int landing);
 /* The same without the drafter's context, which comes last. Restoring does without that, or with another drafter's. */
 size_t model_least_window_bytes(const struct model *model, int n, int landing);

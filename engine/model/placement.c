@@ -58,6 +58,13 @@ size_t store_ring_bytes(const struct store *store)
     return ROUND_UP((size_t)store->ring_rows * store->row_bytes, STORE_ALIGNMENT);
 }
 
+size_t state_rings_bytes(const struct state *state, const struct model_plan *plan)
+{
+    const size_t spill_rows = state->pending_ratio ? (size_t)plan->max_rows : 0;
+
+    return plan->slots * store_ring_bytes(state->store) + spill_rows * state->store->row_bytes;
+}
+
 size_t store_page_bytes(const struct store *store, const struct model_plan *plan)
 {
     return ROUND_UP((size_t)(plan->page_tokens >> store->ratio_shift) * store->row_bytes, STORE_ALIGNMENT);
@@ -85,13 +92,13 @@ static enum store_type type_of(const struct state *state, enum kv_type kv)
         [KV_F16] = STORE_F16, [KV_F32] = STORE_F32, [KV_Q8_0] = STORE_Q8, [KV_PACKED] = state->packed
     };
 
-    return state->pending ? STORE_F32 : types[kv];
+    return state->pending_ratio ? STORE_F32 : types[kv];
 }
 
 static bool has_packed_form(const struct rank *rank)
 {
     for (const struct state *state = rank->states; state; state = state->next)
-        if (!state->pending && !store_is_scaled(state->packed))
+        if (!state->pending_ratio && !store_is_scaled(state->packed))
             return false;
     return true;
 }
@@ -104,7 +111,7 @@ static void size_stores(const struct rank *rank, const struct model_plan *plan)
         store->type = type_of(state, plan->kv);
         store->row_bytes = state->heads.n * store_head_bytes(store->type, state->dim);
         /* A step writes all its rows before any is read, so a ring holds them beside those that they need. */
-        store->ring_rows = state->is_ring ? state->reach + plan->max_rows : 0;
+        store->ring_rows = state->is_ring ? state->reach + (state->pending_ratio ? UNSPILLED_ROWS : plan->max_rows) : 0;
     }
 }
 
@@ -201,7 +208,7 @@ static void count_state(struct budget *b, const struct rank *rank, const struct 
 
     for (const struct state *state = rank->states; state; state = state->next)
         if (rank_holds_state(rank, state) && state->is_ring)
-            charge(b, &b->window_bytes, store_ring_bytes(state->store) * plan->slots, room);
+            charge(b, &b->window_bytes, state_rings_bytes(state, plan), room);
         else if (rank_holds_state(rank, state))
             b->page_bytes += store_page_bytes(state->store, plan);
     b->page_bytes = MAX(b->page_bytes, STORE_ALIGNMENT);

@@ -9,7 +9,8 @@
 #include "engine/model/network.h"
 #include "engine/model/placement.h"
 
-#define MAX_REPLAYS 64 /* two for each doubling of an int */
+#define MAX_REPLAYS 64                        /* two for each doubling of an int */
+#define UNSPILLED_ROWS (1 + MODEL_MAX_REWIND) /* the most that a slot writes to its pending rings in one step */
 
 /* A rank's n of `of` equal units, from `first` on. It may be empty. No rank has more than `most`. */
 struct share {
@@ -41,10 +42,9 @@ struct state {
     enum store_type packed; /* as in struct row_shape */
     int layer, last_reader; /* the first writes it; later stages that read it keep a mirror */
     bool is_ring;
-    int reach;   /* a ring's earlier positions that a row can need */
-    int pending; /* not 0: a ring of F32 that only unfinished groups of so many positions need, with those they overlap
-                  */
-    bool of_drafter; /* a ring of its context */
+    int reach;         /* a ring's earlier positions that a row can need */
+    int pending_ratio; /* not 0: an F32 ring of a pooling with this ratio, which has a spill area (spill.c) */
+    bool of_drafter;   /* a ring of its context */
 };
 
 /* Device memory with a row for each row of a pass. */
@@ -123,6 +123,11 @@ struct page_table {
     int *stale_from, *stale_to; /* for each slot, the entries that the devices lack */
 };
 
+/* A slot's positions that a step has written to the spill areas, from row `at` of each. There are none if n is 0. */
+struct spill {
+    int first, n, at;
+};
+
 /* Rows of a step that go through the stages together. While one stage has a pass, the one before has the next. */
 struct pass {
     struct batch batch;
@@ -146,7 +151,8 @@ struct model {
     const atomic_bool *abandon;
     atomic_int gates; /* step.c */
     struct page_table pages;
-    int *context_starts; /* for each slot, the first position that has a row of the drafter's context */
+    struct spill *spills, *settling; /* for each slot: those of the latest step, and of the one before */
+    int *context_starts;             /* for each slot, the first position that has a row of the drafter's context */
     struct drafting *drafting;
     struct offload *offload; /* NULL unless experts are hosted */
     struct {
@@ -207,6 +213,8 @@ bool state_crosses(const struct state *state, int layer);
 int array_rows(const struct array *array, const struct model_plan *plan);
 uint64_t binding_bytes(const struct binding *binding);
 size_t store_ring_bytes(const struct store *store);
+/* Of a ring for each slot, and the spill area if there is one. */
+size_t state_rings_bytes(const struct state *state, const struct model_plan *plan);
 size_t store_page_bytes(const struct store *store, const struct model_plan *plan);
 size_t rank_parcel_bytes(const struct rank *rank);
 
@@ -259,6 +267,25 @@ void inbox_fill(struct model *model, const struct pass *pass, int n_rows);
 void inbox_arrange(struct rank *rank, const struct batch *batch);
 /* Does that for a pass, and sends the rank what it will read. */
 void inbox_upload(struct rank *rank, const struct pass *pass);
+
+/* ---- spill.c */
+
+/* Begins a step: decides which slots spill and where, and leaves the last step's spills to be settled. */
+void spills_arrange(struct model *model, const struct model_span spans[], int n_spans);
+/* Each rank issues this before the step's first op. */
+void spills_settle(const struct rank *rank);
+void spills_forget_all(struct model *model);
+/* The row with its place in the spill areas, if its slot spills. */
+struct row spill_row(const struct model *model, struct row row);
+
+/* Rows that lie back to back in device memory. */
+struct row_run {
+    char *rows;
+    int n;
+};
+
+/* The first such run among a slot's positions first..end-1 in a ring. Give an empty spill if it has no spill area. */
+struct row_run ring_run(const struct store *store, int slot, struct spill spill, int first, int end);
 
 /* ---- draws.c */
 

@@ -40,45 +40,69 @@ static bool takes_part(const struct transfer *t, const struct rank *rank, const 
     return t->from_host && rank_holds_state(rank, state);
 }
 
-/* Rows of one slot's ring, or of one page. `state` is rank 0's. */
-static void transfer_rows(const struct model *m, struct transfer *t, const struct state *state, int index, int first,
-                          int n_rows)
+/* One rank's share of a slot's positions first..end-1, to or from byte `at` on the host. */
+static void transfer_ring(const struct transfer *t, const struct rank *rank, const struct state *state, size_t at,
+                          int slot, int first, int end)
+{
+    const struct spill spill = state->pending_ratio ? rank->model->spills[slot] : (struct spill){ 0 };
+
+    while (first < end) {
+        const struct row_run run = ring_run(state->store, slot, spill, first, end);
+        const size_t bytes = (size_t)run.n * state->store->row_bytes;
+
+        transfer_run(t, rank, at, run.rows, bytes);
+        at += bytes;
+        first += run.n;
+    }
+}
+
+/* The n_rows before `end` of one slot's ring, or of one page. `state` is rank 0's. */
+static void transfer_rows(const struct model *m, struct transfer *t, const struct state *state, int slot_or_page,
+                          int n_rows, int end)
 {
     const size_t head_bytes = (size_t)n_rows * store_head_bytes(state->store->type, state->dim), start = t->bytes;
 
     t->bytes += head_bytes * state->heads.of;
     for (const struct rank *rank = m->ranks; state; state = state->peer, rank++) {
         const struct store *store = state->store;
-        size_t at = start + head_bytes * state->heads.first, row_bytes = (size_t)store->row_bytes;
-        int before_wrap = state->is_ring ? MIN(n_rows, store->ring_rows - first) : n_rows;
+        const size_t at = start + head_bytes * state->heads.first;
 
         if (!takes_part(t, rank, state))
             continue;
-        char *rows = store->base + (size_t)index * store->stride;
-        transfer_run(t, rank, at, rows + first * row_bytes, before_wrap * row_bytes);
-        transfer_run(t, rank, at + before_wrap * row_bytes, rows, (n_rows - before_wrap) * row_bytes);
+        if (state->is_ring)
+            transfer_ring(t, rank, state, at, slot_or_page, end - n_rows, end);
+        else
+            transfer_run(t, rank, at, store->base + slot_or_page * store->stride, (size_t)n_rows * store->row_bytes);
     }
 }
 
 static size_t transfer_page(const struct model *m, struct transfer t, int page, int n_tokens)
 {
-    for (const struct state *state = m->ranks->states; state; state = state->next)
+    for (const struct state *state = m->ranks->states; state; state = state->next) {
+        const int n_rows = n_tokens >> state->store->ratio_shift;
+
         if (!state->is_ring)
-            transfer_rows(m, &t, state, page, 0, n_tokens >> state->store->ratio_shift);
+            transfer_rows(m, &t, state, page, n_rows, n_rows);
+    }
     return t.bytes;
+}
+
+/* The positions before n that later ones need. For a pooling they are the unfinished group, and any that it overlaps.
+ */
+static int rows_needed(const struct state *ring, int n)
+{
+    const int ratio = ring->pending_ratio;
+
+    return MIN(n, ratio ? ring->reach + 1 - ratio + n % ratio : ring->reach);
 }
 
 static size_t transfer_windows(const struct model *m, struct transfer t, int slot, int n, int landing)
 {
-    int last_written = model_depth(m, landing - (n - 1));
+    const int last_written = model_depth(m, landing - (n - 1));
 
-    for (const struct state *state = m->ranks->states; state; state = state->next) {
-        if (!state->is_ring || state->layer > last_written || state->of_drafter != t.of_drafter)
-            continue;
-        int n_rows = MIN(n, state->pending ? state->reach + 1 - state->pending + n % state->pending : state->reach);
-
-        transfer_rows(m, &t, state, slot, (n - n_rows) % state->store->ring_rows, n_rows);
-    }
+    for (const struct state *state = m->ranks->states; state; state = state->next)
+        if (state->is_ring && state->layer <= last_written && state->of_drafter == t.of_drafter)
+            transfer_rows(m, &t, state, slot, rows_needed(state, n), n);
     return t.bytes;
 }
 
@@ -134,6 +158,8 @@ void model_save_windows(struct model *model, void *to, int slot, int n, int land
 
 void model_restore_windows(struct model *model, int slot, const void *from, size_t bytes, int n, int landing)
 {
+    model->spills[slot].n = 0; /* they belong to the sequence that had the slot */
+
     const size_t used = transfer_windows(model, (struct transfer){ .from_host = from }, slot, n, landing);
     const struct context_header ours = context_header(model, 0);
     const char *rest = (const char *)from + used;

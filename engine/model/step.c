@@ -70,10 +70,12 @@ static void sort_rows(struct model *m, struct batch *batch, struct cursor *at, i
     }
     for (int i = 0; i < n_rows; i++) {
         const struct cursor row = next_row(at);
-        int t = next[row_height(m, row)]++, position = row.span->first + row.i;
+        const struct model_span *span = row.span;
+        int t = next[row_height(m, row)]++, position = span->first + row.i;
 
-        m->host_rows[t] = (struct row){ row.span->tokens[position], position, row.span->slot, row.span->floor };
-        m->row_tokens[t] = row.span->tokens;
+        m->host_rows[t] =
+            spill_row(m, (struct row){ span->tokens[position], position, span->slot, .floor = span->floor });
+        m->row_tokens[t] = span->tokens;
     }
 }
 
@@ -193,6 +195,7 @@ static bool run_rank(void *context, int number, struct error *err)
     struct model *m = work->model;
     struct rank *rank = &m->ranks[number];
 
+    spills_settle(rank);
     upload_pages(rank, work->spans, work->n_spans);
     moves_show_table(rank);
     if (rank_is_root(rank))
@@ -203,22 +206,33 @@ static bool run_rank(void *context, int number, struct error *err)
     return team_finish(m->team, number, err) && moves_finish(rank, err);
 }
 
+/* Notes what the devices now have, and hands out what the rows drew if the step ran to its end. */
+static void conclude(struct model *m, const struct model_span spans[], int n_spans, bool has_results)
+{
+    const struct drawn *drawn = m->host_drawn;
+
+    if (!has_results)
+        spills_forget_all(m);
+    for (const struct model_span *span = spans; span < spans + n_spans; span++) {
+        m->pages.stale_to[span->slot] = 0;
+        m->context_starts[span->slot] = MIN(m->context_starts[span->slot], span->first);
+        for (int i = 0; has_results && i < span->n_draws; i++)
+            span->drawn[i] = *drawn++;
+    }
+}
+
 bool model_step(struct model *model, const struct model_span spans[], int n_spans, struct error *err)
 {
     const int n_rows = list_draws(model, spans, n_spans);
+
+    spills_arrange(model, spans, n_spans);
     struct work work = { model, spans, n_spans, fill_passes(model, spans, n_rows) };
-    const struct drawn *drawn = model->host_drawn;
 
     atomic_store(&model->gates, 0);
     feeder_look_ahead(model->feeder, spans, n_spans, model->plan.chunk);
     offload_begin_step(model, n_rows);
     bool ok = offload_end_step(model, team_run(model->team, run_rank, &work, err), err);
     feeder_rest(model->feeder);
-    for (const struct model_span *span = spans; span < spans + n_spans; span++) {
-        model->pages.stale_to[span->slot] = 0;
-        model->context_starts[span->slot] = MIN(model->context_starts[span->slot], span->first);
-        for (int i = 0; ok && !model_abandoned(model) && i < span->n_draws; i++)
-            span->drawn[i] = *drawn++;
-    }
+    conclude(model, spans, n_spans, ok && !model_abandoned(model));
     return ok;
 }

@@ -6,6 +6,7 @@
 #include "engine/sched/sched.h"
 
 static_assert(MODEL_MAX_BLOCK <= MAX_DRAFT, "a draft holds any drafter's guess");
+static_assert(MAX_DRAFT <= MODEL_MAX_REWIND, "a whole draft can be rejected");
 
 static void review_guess(struct job *job)
 {

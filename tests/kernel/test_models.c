@@ -334,14 +334,36 @@ static void rejected_drafts_leave_no_trace_in_a_group(void)
 
     run(model, 1, g.tokens, 0, first, 100, first);
     for (int at = first, right; at < end; at += right) {
-        const int wrong = 1 + (int)rng_below(&seed, 9);
+        const int wrong = 1 + (int)rng_below(&seed, MODEL_MAX_REWIND);
         int32_t guessed[CONTEXT];
 
         right = 1 + (int)rng_below(&seed, MIN(7, end - at));
         for (int p = 0; p < CONTEXT; p++)
             guessed[p] = (g.tokens[p] + (p >= at + right)) % VOCABULARY;
-        check_same_rows(run(model, 1, guessed, at, at + right + wrong, 16, at), wanted, at, at + right);
+        check_same_rows(run(model, 1, guessed, at, at + right + wrong, 32, at), wanted, at, at + right);
     }
+}
+
+/* Long runs of both slots share one area for their pending rows, which the next step uses again. */
+static void groups_outlast_a_neighbour_and_an_abandoned_step(void)
+{
+    struct golden g = read_golden("deepseek4");
+    struct model *model = load(&g, (struct setup){ ACTIVATIONS_INT8, KV_F16, 0, 120 });
+    const int end = 130, landing = end - 3;
+    float *wanted = run(model, 0, g.tokens, 0, end, 65, landing), *got = new_logits();
+    const struct model_span both[] = { span_of(1, g.tokens + 1, 0, 30, end, got), span_of(0, g.tokens, 0, 40, end, got),
+                                       span_of(0, g.tokens, 40, 43, end, got) };
+    atomic_bool abandon = false;
+    struct error err;
+
+    CHECK_OK(model_step(model, both, COUNT(both), &err), err);
+    run(model, 1, g.tokens + 1, 30, 60, 30, end);
+    model_watch(model, &abandon);
+    abandon = true;
+    run(model, 0, g.tokens, 83, end, 47, landing);
+    CHECK(model_abandoned(model));
+    abandon = false;
+    check_same_rows(run(model, 0, g.tokens, 83, end, 47, landing), wanted, landing, end);
 }
 
 int main(int argc, char **argv)
@@ -355,6 +377,7 @@ int main(int argc, char **argv)
         TEST(saved_state_resumes_to_the_same_bits),
         TEST(saved_groups_resume_to_the_same_bits),
         TEST(rejected_drafts_leave_no_trace_in_a_group),
+        TEST(groups_outlast_a_neighbour_and_an_abandoned_step),
     };
 
     return harness_main(argc, argv, tests, COUNT(tests));
