@@ -24,12 +24,14 @@ struct feeder {
     int n_runs;
 };
 
+/* A pass's rows, whose inputs are to be requested, or written by `feed`. */
 struct filling {
-    const struct feed *feed;
-    float *out;
+    const struct feeder *feeder;
     const struct row *rows;
     const int32_t *const *tokens;
     int n_rows;
+    const struct feed *feed;
+    float *out;
 };
 
 struct feeder *feeder_new(void)
@@ -71,30 +73,47 @@ static void request_run(void *context, size_t task)
         request_row(run->feeder, run->tokens, position);
 }
 
-static void fill_rows(void *context, size_t task)
+static void request_rows(void *context, size_t task)
 {
     const struct filling *f = context;
-    int first = (int)task * TASK_ROWS, end = MIN(first + TASK_ROWS, f->n_rows);
+    int first = (int)task * TASK_ROWS;
 
-    for (int t = first; f->feed->request && t < end; t++)
-        f->feed->request(f->feed->source, f->tokens[t], f->rows[t].position);
-    for (int t = first; t < end; t++)
+    for (int t = first; t < MIN(first + TASK_ROWS, f->n_rows); t++)
+        request_row(f->feeder, f->tokens[t], f->rows[t].position);
+}
+
+static void write_rows(void *context, size_t task)
+{
+    const struct filling *f = context;
+    int first = (int)task * TASK_ROWS;
+
+    for (int t = first; t < MIN(first + TASK_ROWS, f->n_rows); t++)
         f->feed->write(f->feed->source, f->out + (size_t)t * f->feed->width, f->tokens[t], f->rows[t].position);
+}
+
+static void share_out(void (*run)(void *context, size_t task), struct filling filling)
+{
+    struct crew *crew = filling.feeder->crew;
+    struct errand errand = { run, &filling, .n_tasks = (size_t)DIV_UP(filling.n_rows, TASK_ROWS) };
+
+    if (crew && errand.n_tasks > 1) {
+        crew_post(crew, &errand);
+        crew_finish(crew, &errand);
+    } else {
+        for (size_t task = 0; task < errand.n_tasks; task++)
+            run(&filling, task);
+    }
+}
+
+void feeder_request(struct feeder *feeder, const struct row rows[], const int32_t *const tokens[], int n_rows)
+{
+    share_out(request_rows, (struct filling){ feeder, rows, tokens, .n_rows = n_rows });
 }
 
 void feeder_fill(struct feeder *feeder, float *out, const struct feed *feed, const struct row rows[],
                  const int32_t *const tokens[], int n_rows)
 {
-    struct filling *filling = &(struct filling){ feed, out, rows, tokens, n_rows };
-    struct errand errand = { fill_rows, filling, .n_tasks = (size_t)DIV_UP(n_rows, TASK_ROWS) };
-
-    if (feeder->crew && errand.n_tasks > 1) {
-        crew_post(feeder->crew, &errand);
-        crew_finish(feeder->crew, &errand);
-    } else {
-        for (size_t task = 0; task < errand.n_tasks; task++)
-            fill_rows(filling, task);
-    }
+    share_out(write_rows, (struct filling){ feeder, rows, tokens, n_rows, feed, out });
 }
 
 void feeder_look_ahead(struct feeder *feeder, const struct model_span spans[], int n_spans, int most_rows)

@@ -21,7 +21,10 @@ struct feeder *feeder_new(void);
 void feeder_free(struct feeder *feeder); /* NULL is fine */
 void feeder_add(struct feeder *feeder, const struct feed *feed);
 
-/* out [n_rows, width]; tokens[t] is the sequence of rows[t]. */
+/* Requests what all the feeds will read for these rows, so that filling them waits for the disk only once. tokens[t] is
+ * the sequence of rows[t]. */
+void feeder_request(struct feeder *feeder, const struct row rows[], const int32_t *const tokens[], int n_rows);
+/* out is [n_rows, width]. */
 void feeder_fill(struct feeder *feeder, float *out, const struct feed *feed, const struct row rows[],
                  const int32_t *const tokens[], int n_rows);
 /* Requests, in the background, the inputs of up to `most_rows` known tokens after each sequence's last span. The

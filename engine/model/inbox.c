@@ -74,6 +74,7 @@ void inbox_fill(struct model *model, const struct pass *pass, int n_rows)
     const int n_wanted = pass->batch.entering[0];
     char *next = pass->inbox;
 
+    feeder_request(model->feeder, model->host_rows, model->row_tokens, n_rows);
     memcpy(next, model->host_rows, (size_t)n_rows * sizeof(struct row));
     pad(&next, n_rows, n_wanted, sizeof(struct row));
     memcpy(next, model->host_draws + pass->first_draw, (size_t)pass->n_draws * sizeof(struct draw));

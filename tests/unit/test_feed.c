@@ -30,7 +30,7 @@ static void write_token(const void *source, float *out, const int32_t *tokens, i
     out[1] = (float)((const struct log *)source)->requested[position];
 }
 
-static void each_row_is_requested_once_and_then_written_in_its_place(void **state)
+static void every_feed_is_asked_for_each_row_before_any_is_written_in_its_place(void **state)
 {
     (void)state;
     for (int n_rows = 0; n_rows < LENGTH; n_rows = 2 * n_rows + 1) {
@@ -48,9 +48,11 @@ static void each_row_is_requested_once_and_then_written_in_its_place(void **stat
             rows[t] = (struct row){ .position = n_rows - 1 - t };
         }
         feeder_add(feeder, &feed);
+        feeder_add(feeder, &feed);
+        feeder_request(feeder, rows, row_tokens, n_rows);
         feeder_fill(feeder, out[0], &feed, rows, row_tokens, n_rows);
         for (int t = 0; t < n_rows; t++)
-            assert_true(out[t][0] == (float)(1000 + rows[t].position) && out[t][1] == 1);
+            assert_true(out[t][0] == (float)(1000 + rows[t].position) && out[t][1] == 2);
         feeder_free(feeder);
     }
 }
@@ -82,7 +84,7 @@ static void known_tokens_after_a_sequence_are_requested_up_to_a_chunk(void **sta
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_row_is_requested_once_and_then_written_in_its_place),
+        cmocka_unit_test(every_feed_is_asked_for_each_row_before_any_is_written_in_its_place),
         cmocka_unit_test(known_tokens_after_a_sequence_are_requested_up_to_a_chunk),
     };
 
