@@ -136,11 +136,13 @@ static void size_steps(struct model_plan *plan, const struct model *m, struct me
     plan->pass_rows = MAX(DIV_UP(plan->max_rows, plan->max_passes), plan->max_draws);
 }
 
-/* Until the stages are cut, each rank has every layer. */
+/* Until the stages are cut, each rank has every layer. The ranks of an earlier division, which are all that the arena
+ * holds before loading, are dropped. */
 static void read_ranks(struct model *m)
 {
     const int tp = m->plan.mesh.tp;
 
+    arena_free(&m->arena);
     m->ranks = arena_alloc(&m->arena, (size_t)mesh_ranks(m->plan.mesh), sizeof *m->ranks);
     EACH_RANK (rank, m) {
         struct findings known = { 0 };

@@ -1,4 +1,5 @@
 /* Whole forward passes: against llama.cpp's logits, and against themselves however the work is cut. */
+#include <malloc.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/rng.h"
-#include "engine/model/model.h"
+#include "engine/model/placement.h"
 #include "tests/kernel/harness.h"
 
 #define VOCABULARY 512
@@ -70,10 +71,8 @@ static void close_model(void *model)
     model_free(model);
 }
 
-/* Two slots, whose pages are interleaved and in descending order. */
-static struct model *load_on(struct device *dev, const struct golden *g, struct setup setup)
+static struct model *read_model(const struct golden *g)
 {
-    struct model_plan plan = { .kv = setup.kv, .slots = 2, .chunk = setup.chunk, .context = CONTEXT };
     struct findings findings = { 0 };
     struct error err;
     char path[128];
@@ -84,8 +83,19 @@ static struct model *load_on(struct device *dev, const struct golden *g, struct 
 
     test_defer(close_file, file);
     test_defer(close_model, model);
+    CHECK_OK(findings_check(&findings, &err), err);
+    return model;
+}
+
+/* Two slots, whose pages are interleaved and in descending order. */
+static struct model *load_on(struct device *dev, const struct golden *g, struct setup setup)
+{
+    struct model_plan plan = { .kv = setup.kv, .slots = 2, .chunk = setup.chunk, .context = CONTEXT };
+    struct model *model = read_model(g);
+    struct error err;
+
     test_defer(close_device, dev);
-    CHECK_OK(findings_check(&findings, &err) && model_plan(model, dev, &plan, &err), err);
+    CHECK_OK(model_plan(model, dev, &plan, &err), err);
     CHECK_OK(model_load(model, NULL, NULL, &err), err);
     page_tokens = plan.page_tokens;
     for (int i = 0; i < 2 * CONTEXT / plan.page_tokens; i++)
@@ -366,10 +376,26 @@ static void groups_outlast_a_neighbour_and_an_abandoned_step(void)
     check_same_rows(run(model, 0, g.tokens, 83, end, 47, landing), wanted, landing, end);
 }
 
+static void placements_that_were_only_tried_keep_no_memory(void)
+{
+    struct golden g = read_golden("micro");
+    struct model *model = read_model(&g);
+    struct model_plan plan = { .slots = 1, .chunk = 1 };
+    size_t held[10];
+    struct error err;
+
+    for (size_t i = 0; i < COUNT(held); i++) {
+        CHECK_OK(model_divide(model, (struct mesh){ 2, 4 }, &plan, &err), err);
+        held[i] = mallinfo2().uordblks;
+    }
+    CHECK(held[COUNT(held) - 1] <= held[0] + held[0] / 10);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         HOST_TEST(the_twins_give_the_golden_logits),
+        HOST_TEST(placements_that_were_only_tried_keep_no_memory),
         LONG_TEST(f32_arithmetic_gives_the_golden_logits),
         LONG_TEST(default_arithmetic_stays_near_the_golden_logits),
         TEST(bits_do_not_depend_on_chunks_threads_or_neighbours),
