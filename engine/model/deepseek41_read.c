@@ -119,13 +119,13 @@ static void read_layer(struct deepseek41 *v, struct reader *r)
         declare_reading(r, w->selector->keys);
     deepseek_read_experts(n, r);
     read_vector(r, &w->router.bias, "exp_probs_b.bias", w->router.experts, 1);
-    read_ignore(r, "exp_probs_b_vl.bias"); /* for image tokens */
 }
 
 static void read_keys(struct deepseek41 *v, struct reader *r)
 {
     v->additions = arena_alloc(&r->model->arena, (size_t)v->core.n_layers, sizeof *v->additions);
     deepseek_read_keys(&v->core, r);
+    v->core.alike.router.normalise &= v->core.alike.router.used > 1; /* a lone expert keeps its score */
     read_int(r, "hash_layer_count", 0, 0, 0);
 }
 

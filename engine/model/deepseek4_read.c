@@ -5,8 +5,8 @@
 #include "engine/model/deepseek4.h"
 
 #define RATIOS "attention.compress_ratios"
-#define LEAST_SCORE_SUM 6.103515625e-5f
-#define NO_PACKED_FORM STORE_F16
+#define LEAST_SCORE_SUM 0x1p-14f /* as in llama.cpp: the smallest normal F16 */
+#define NO_PACKED_FORM STORE_F16 /* no scaled type, so the plan refuses --kv packed */
 
 /* False if the keys do not say which tensors each layer has. */
 static bool read_schedule(struct deepseek *n, struct reader *r)
@@ -92,7 +92,6 @@ static void read_layer(struct deepseek4 *v, struct reader *r, bool is_hashed)
     if (w->selector)
         read_pooler(n, r, &own->index_keys, "indexer_compressor", n->indexer.dim);
     deepseek_read_experts(n, r);
-    w->router.least_sum = LEAST_SCORE_SUM;
     if (is_hashed)
         read_expert_table(r, &w->router);
     else
@@ -123,6 +122,7 @@ void *deepseek4_read(struct model *model, struct reader *r)
     deepseek_read_keys(n, r);
     deepseek_read_ends(n, r);
     deepseek_read_hc(n, r, &v->head_hc, "output_hc", STREAMS);
+    n->alike.router.least_sum = LEAST_SCORE_SUM;
     n->query_norm = (struct norm){ .eps = n->eps, .bare = true };
     const int n_hashed = read_int(r, "hash_layer_count", REQUIRED, 0, MAX_LAYERS);
     const bool has_schedule = read_schedule(n, r);

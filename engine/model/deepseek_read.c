@@ -57,7 +57,7 @@ static struct layer_keys read_layer_keys(const struct deepseek *n, struct reader
     read_int(r, "expert_gating_func", REQUIRED, GATING_SQRT_SOFTPLUS, GATING_SQRT_SOFTPLUS);
     c.router.experts = read_int(r, "expert_count", REQUIRED, 1, 4096);
     c.router.used = read_int(r, "expert_used_count", REQUIRED, 1, c.router.experts ? MIN(c.router.experts, 64) : 64);
-    c.router.normalise = read_int(r, "expert_weights_norm", REQUIRED, 0, 1) && c.router.used > 1;
+    c.router.normalise = read_int(r, "expert_weights_norm", REQUIRED, 0, 1);
     c.router.scale = read_float(r, "expert_weights_scale", REQUIRED);
     c.expert_width = read_int(r, "expert_feed_forward_length", REQUIRED, 1, MAX_RANK);
     c.shared_width = c.expert_width * read_int(r, "expert_shared_count", 1, 1, 16);
@@ -151,6 +151,7 @@ void deepseek_read_experts(struct deepseek *n, struct reader *r)
     read_matrix(r, &w->router_logits, "ffn_gate_inp.weight", n->width, count);
     w->router_logits.precise = true;
     w->router = c->router;
+    read_ignore(r, "exp_probs_b_vl.bias"); /* for image tokens */
     read_matrix(r, &w->shared.gate, "ffn_gate_shexp.weight", n->width, c->shared_width);
     read_matrix(r, &w->shared.up, "ffn_up_shexp.weight", n->width, c->shared_width);
     read_matrix(r, &w->shared.down, "ffn_down_shexp.weight", c->shared_width, n->width);
