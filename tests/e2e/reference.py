@@ -213,20 +213,25 @@ class DeepSeek(Network):
         kept = np.flatnonzero(np.isin(blocks, self.candidates)) if 0 <= picker < layer else np.arange(n)
         return kept[self.top(self.keys["attention.indexer.top_k"], scores[kept], zero_margin)]
 
+    def queries(self, w, qr):
+        return (w["attn_q_b"] @ qr).reshape(len(w["attn_sinks"]), -1)
+
+    def history(self, layer, x, qr, p):
+        """Writes the layer's compressed rows, and returns those that the token sees."""
+        source = max(s for s in self.keys["attention.kv_source_layers"] if s <= layer)
+        if source == layer:
+            self.compress(layer, x, p)
+        if layer in self.keys["attention.indexer.source_layers"]:
+            self.chosen = self.select(layer, source, x, qr, p)
+        return self.rows("C", source, self.chosen)
+
     def attention(self, layer, x, p):
         w, groups = self.layers[layer], self.keys["attention.output_group_count"]
         qr = self.rms(w["attn_q_a"] @ x) * w["attn_q_a_norm"]
-        q = self.rope(layer, (w["attn_q_b"] @ qr).reshape(len(w["attn_sinks"]), -1), p)
+        q = self.rope(layer, self.queries(w, qr), p)
         self.keep("window", layer, p, self.rope(layer, self.rms(w["attn_kv"] @ x) * w["attn_kv_a_norm"], p))
         rows = self.rows("window", layer, range(max(0, p - self.keys["attention.sliding_window"] + 1), p + 1))
-        if self.ratios[layer]:
-            source = max(s for s in self.keys["attention.kv_source_layers"] if s <= layer)
-            if source == layer:
-                self.compress(layer, x, p)
-            if layer in self.keys["attention.indexer.source_layers"]:
-                self.chosen = self.select(layer, source, x, qr, p)
-            rows += self.rows("C", source, self.chosen)
-        rows = np.array(rows)
+        rows = np.array(rows + (self.history(layer, x, qr, p) if self.ratios[layer] else []))
         weights = softmax(np.column_stack([w["attn_sinks"], q @ rows.T / math.sqrt(q.shape[1])]))
         o = self.rope(layer, weights[:, 1:] @ rows, -p).reshape(groups, -1, 1)
         return w["attn_output_b"] @ (w["attn_output_a"].reshape(groups, -1, o.shape[1]) @ o).ravel()
@@ -237,12 +242,17 @@ class DeepSeek(Network):
         a = np.minimum(gate @ x, limit)
         return down @ (a * sigmoid(a) * np.clip(up @ x, -limit, limit))
 
+    def route(self, w, scores):
+        """The picked experts, and what their scores are divided by if they are normalised."""
+        picked = self.top(self.keys["expert_used_count"], scores + w["exp_probs_b.bias"])
+        return picked, scores[picked].sum() + 1e-20 if len(picked) > 1 else 1
+
     def moe(self, layer, x, p):
         w = self.layers[layer]
         scores = np.sqrt(np.logaddexp(0, w["ffn_gate_inp"] @ x))
-        picked = self.top(self.keys["expert_used_count"], scores + w["exp_probs_b.bias"])
-        if self.keys["expert_weights_norm"] and len(picked) > 1:
-            scores /= scores[picked].sum() + 1e-20
+        picked, total = self.route(w, scores)
+        if self.keys["expert_weights_norm"]:
+            scores /= total
         routed = sum(scores[e] * self.expert(layer, x, "exps", "swiglu_clamp_exp", e) for e in picked)
         return self.expert(layer, x, "shexp", "swiglu_clamp_shexp") + self.keys["expert_weights_scale"] * routed
 
@@ -258,5 +268,50 @@ class DeepSeek(Network):
         return self.ends["output"] @ (self.rms(pre @ streams) * self.ends["output_norm"])
 
 
+class DeepSeekV4(DeepSeek):
+    token = None  # at hand
+
+    def queries(self, w, qr):
+        return self.rms(super().queries(w, qr))
+
+    def pool(self, kind, layer, x, p):
+        name, ratio = {"C": "attn_compressor", "I": "indexer_compressor"}[kind], self.ratios[layer]
+        kv, gate, ape, norm = (self.layers[layer][f"{name}_{part}"] for part in ("kv", "gate", "ape", "norm"))
+        self.state[name, layer][p] = np.array([kv @ x, gate @ x + ape[p % ratio]])
+        if (p + 1) % ratio:
+            return
+        first = p + 1 - ratio
+        members = [ab[:, -len(norm) :] for ab in self.rows(name, layer, range(first, p + 1))]
+        if ratio == 4 and first:
+            members += [ab[:, : len(norm)] for ab in self.rows(name, layer, range(first - ratio, first))]
+        a, b = np.stack(members, axis=-1)
+        self.keep(kind, layer, p // ratio, self.rope(layer, self.rms((softmax(b) * a).sum(1)) * norm, first))
+
+    def history(self, layer, x, qr, p):
+        self.pool("C", layer, x, p)
+        if self.ratios[layer] == 128:
+            return self.rows("C", layer, range((p + 1) // 128))
+        self.pool("I", layer, x, p)
+        return self.rows("C", layer, self.select(layer, layer, x, qr, p))
+
+    def route(self, w, scores):
+        table = w.get("ffn_gate_tid2eid")
+        picked = super().route(w, scores)[0] if table is None else table[self.token].astype(int)
+        return picked, max(scores[picked].sum(), 2**-14)
+
+    def step(self, tokens, p):
+        self.token, ends = tokens[p], self.ends
+        streams = np.tile(ends["token_embd"][self.token], (STREAMS, 1))
+        for layer, w in enumerate(self.layers):
+            for part, sublayer in (("attn", self.attention), ("ffn", self.moe)):
+                pre, post, comb = self.mixes(streams, *(w[f"hc_{part}_{name}"] for name in ("fn", "scale", "base")))
+                y = sublayer(layer, self.rms(pre @ streams) * w[f"{part}_norm"], p)
+                streams = np.outer(post, y) + comb.T @ streams
+        z = ends["output_hc_scale"] * (ends["output_hc_fn"] @ self.rms(streams.ravel())) + ends["output_hc_base"]
+        pre = sigmoid(z) + self.keys["hyper_connection.epsilon"]
+        return ends["output"] @ (self.rms(pre @ streams) * ends["output_norm"])
+
+
 def network(model, decode=values_of, kv=None):
-    return (DeepSeek if model.metadata["general.architecture"][1] == "deepseek41" else Dense)(model, decode, kv)
+    kind = {"deepseek41": DeepSeek, "deepseek4": DeepSeekV4}.get(model.metadata["general.architecture"][1], Dense)
+    return kind(model, decode, kv)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import make_model
 from make_model import FORMATS, MICRO
+from model_files import with_keys
 
 PLAIN_TYPES = ["F32", "F16", "BF16"]
 
@@ -76,6 +77,12 @@ def deepseek(rng, unit=1):
     )
 
 
+def deepseek4(rng, unit=1):
+    ratios = tuple(rng.choice([0, 4, 4, 128]) for _ in range(rng.randint(1, 5)))
+    shape = make_model.DeepSeekV4(**vars(deepseek(rng, unit)), hash_layers=rng.randint(0, len(ratios)))
+    return replace(shape, ratios=ratios)
+
+
 def dense(rng):
     arch, kv_heads = rng.choice(["llama", "qwen2", "qwen3"]), rng.randint(1, 3)
     heads = kv_heads * rng.choice([1, 2, 3, 7])
@@ -99,7 +106,7 @@ def with_types(model, rng, types):
     """Gives each matrix, the routers too, one of the types that its rows are whole blocks of."""
 
     def retype(tensor):
-        if len(tensor.shape) == 1 or ".hc_" in tensor.name or "engram_gate" in tensor.name:
+        if len(tensor.shape) == 1 or tensor.type == "I32" or "hc_" in tensor.name or "engram_gate" in tensor.name:
             return tensor
         fitting = [name for name in types if tensor.shape[0] % FORMATS[name].block == 0]
         return replace(tensor, type=rng.choice(PLAIN_TYPES if "gate_inp" in tensor.name else fitting))
@@ -124,11 +131,11 @@ def with_other_habits(model, shape, rng):
         replace(t, shape=(t.shape[0], shape.o_rank, shape.groups)) if "output_a" in t.name and rng.random() < 0.5 else t
         for t in model.tensors
     ]
-    return replace(model, metadata=model.metadata | {f"deepseek41.{k}": v for k, v in keys.items()}, tensors=tensors)
+    return replace(with_keys(model, keys), tensors=tensors)
 
 
 def random_model(rng, family):
     shape = family(rng)
     print(shape)  # pytest shows it if the test fails
     model = with_types(shape.build(rng.randrange(1 << 32)), rng, PLAIN_TYPES)
-    return with_other_habits(model, shape, rng) if family is deepseek else model
+    return model if family is dense else with_other_habits(model, shape, rng)

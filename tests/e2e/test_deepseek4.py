@@ -1,6 +1,7 @@
 """What DeepSeek-V4 asks of the features that all models share. Its golden logits are in test_conformance.py."""
 
 import json
+import random
 import subprocess
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,8 @@ from functools import partial
 import make_model
 import numpy as np
 import pytest
+import reference
+import shapes
 from dsctl import Dsctl
 from harness import DATA, golden
 from jobs import bits, cached, job, user, words
@@ -15,7 +18,7 @@ from matrix import scores
 from model_files import given, save, save_sparse, tensor_of, with_keys, with_tensors
 from test_conformance import logits_of
 from test_same_bits import check_crowds
-from test_shapes import F32, errors
+from test_shapes import F32, MARGIN, errors
 from test_speculation import refusal
 
 V4 = "deepseek4"
@@ -32,6 +35,22 @@ def test_ranks_give_the_golden_logits_and_greedy_tokens(start, sim, mesh):
     assert errors(logits, np.load(DATA / golden(V4)["logits"])[:n_tokens]).max() <= 1e-4
     wanted = greedy["tokens"][:n_greedy]
     assert client.call("generate", **job(greedy["prompt_tokens"], len(wanted), temperature=0))["tokens"] == wanted
+
+
+def test_any_shape_gives_the_reference_logits(start, home, sim, any_seed):
+    """Only the CPU goes on past a group of 128, which takes the simulator too long."""
+    rng = random.Random(any_seed)
+    model = shapes.random_model(rng, shapes.deepseek4)
+    tokens, expected = reference.network(model).screened(rng, 21 if sim else 135, MARGIN)
+    flags = {"chunk": rng.choice([5, 18, 50]), "tp": rng.randint(1, 3), "layer_split": rng.randint(1, 2)}
+    assert errors(scores(start, save(model, home), tokens, sim=sim, **flags, **F32), expected).max() <= 1e-4
+
+
+def test_a_lone_expert_is_normalised_and_a_bias_for_images_is_passed_over(start, home):
+    """V4.1 leaves a lone expert its score."""
+    model, tokens = replace(make_model.V4, ratios=(0,), experts_used=1, hash_layers=1).build(1), [5, 6, 7]
+    model = with_tensors(model, replace(tensor_of(model, "blk.0.attn_sinks.weight"), name="blk.0.exp_probs_b_vl.bias"))
+    assert errors(scores(start, save(model, home), tokens, **F32), reference.network(model).run(tokens)).max() <= 1e-4
 
 
 def test_every_job_equals_its_solo_run_under_any_load(start, any_seed):
@@ -96,8 +115,10 @@ def test_the_real_shapes_are_planned_onto_eight_cards_of_24_gb(build, home):
     model = replace(shape, mix=lambda name, _: published_types(name, 1)).build(1)
     save_sparse(home.path / "real.gguf", model.metadata, model.tensors)
     command = [build / "dsd", "--config", "/dev/null", "--model", home.path / "real.gguf", "--plan", "--json"]
-    command += ["--cards", "8x3090", "--ram", "128GiB", "--tp", "8", "--cpu-moe", "0"]
-    assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["context"] >= 32768
+    command += ["--cards", "8x3090", "--ram", "128GiB", "--tp", "8", "--cpu-moe", "0", "--chunk", "1024", "--slots"]
+    few, more = (json.loads(subprocess.check_output([*command, slots])) for slots in ("4", "5"))
+    assert few["context"] >= 32768
+    assert more["ranks"][0]["window_bytes"] - few["ranks"][0]["window_bytes"] < 100e6, "slots share the pending rows"
 
 
 def test_what_needs_v41_is_refused_with_the_reason(start):

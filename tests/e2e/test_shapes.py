@@ -30,10 +30,11 @@ def on_each_device(start, path, rng, **flags):
         daemon.stop()
 
 
-@pytest.mark.parametrize("case", ["micro", "llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("case", ["micro", "llama", "qwen2", "qwen3", "deepseek4"])
 def test_the_reference_gives_the_golden_logits(case):
-    logits = reference.network(make_model.PRESETS[case].build(1)).run(golden(case)["tokens"][:64])
-    assert errors(logits, np.load(DATA / golden(case)["logits"])[:64]).max() <= 2e-6
+    n = 132 if case == "deepseek4" else 64  # past its first group of 128
+    logits = reference.network(make_model.PRESETS[case].build(1)).run(golden(case)["tokens"][:n])
+    assert errors(logits, np.load(DATA / golden(case)["logits"])[:n]).max() <= 2e-6
 
 
 @pytest.mark.sim
