@@ -42,10 +42,10 @@ bool model_add_drafter(struct model *model, const struct gguf *file, struct find
     bool ok = findings_check(&own, &err);
 
     findings_free(&own);
-    if (!ok) {
+    if (!ok)
         findings_error(findings, "%s", err.msg);
+    if (findings->n_errors) /* gguf_open's count too: a file that is cut short has tensors without data */
         return false;
-    }
     model->drafter_identity = identity_of(file);
     model->info.draft_block = whole.drafter->block;
     return true;

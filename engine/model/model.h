@@ -34,7 +34,7 @@ struct model_info {
 /* Reads headers only, and adds all that is wrong to `findings`. NULL if there is any error. Borrows `file`. */
 struct model *model_read(const struct gguf *file, struct findings *findings);
 /* Before planning. Its weights then count among the model's, and the plan needs draft_rows for one block at least.
- * If it does not fit, the model is only good for freeing. Borrows `file`. */
+ * False if `findings` has any error, new or not; the model is then only good for freeing. Borrows `file`. */
 bool model_add_drafter(struct model *model, const struct gguf *file, struct findings *findings);
 void model_free(struct model *model); /* NULL is fine */
 const struct model_info *model_info(const struct model *model);

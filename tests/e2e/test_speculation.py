@@ -241,6 +241,12 @@ def test_a_drafter_that_does_not_match_is_refused_with_the_reason(start, home, r
     assert str(path) in message and reason in message
 
 
+def test_so_is_one_that_is_cut_short(start, home):
+    path = home.path / "half.gguf"
+    path.write_bytes(DRAFTER.read_bytes()[: DRAFTER.stat().st_size // 2])
+    assert f"{path}: the file is truncated" in refusal(start, draft_model=path)
+
+
 def test_so_is_one_that_the_target_does_not_expect_or_cannot_use(start, home):
     model = save(with_keys(MICRO.build(1), {"dspark.block_size": ("I", 4)}), home)
     assert "deepseek41.dspark.block_size" in refusal(start, model, draft_model=DRAFTER)
