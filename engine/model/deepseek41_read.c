@@ -30,6 +30,7 @@ static void link_layers(struct deepseek41 *v, struct reader *r, const bool write
     struct arena *arena = &r->model->arena;
     struct deepseek *n = &v->core;
 
+    r->model->info.boundary = 0;
     for (int l = 0, source = -1, selector = -1; l < n->n_layers; l++) {
         struct layer *w = &n->layers[l];
 

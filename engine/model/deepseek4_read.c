@@ -127,7 +127,6 @@ void *deepseek4_read(struct model *model, struct reader *r)
     const int n_hashed = read_int(r, "hash_layer_count", REQUIRED, 0, MAX_LAYERS);
     const bool has_schedule = read_schedule(n, r);
 
-    model->info.boundary = n->n_layers - 1;
     model->info.no_replay = "its upper layers write history too, so none can be skipped";
     for (r->layer = 0; r->layer < n->n_layers; r->layer++)
         read_layer(v, r, r->layer < n_hashed);

@@ -224,7 +224,6 @@ static void *read_dense(struct model *model, struct reader *r, struct variant va
     n->width = model->info.width;
     n->rotates_halves = variant.rotates_halves;
     n->layers = arena_alloc(&model->arena, (size_t)n->n_layers, sizeof *n->layers);
-    model->info.boundary = n->n_layers - 1;
     read_keys(n, r);
     read_rotary(n, r);
     read_ends(r, &n->embedding, &n->head, true);

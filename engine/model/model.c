@@ -75,6 +75,7 @@ void rank_read(struct rank *rank, int tp, struct findings *findings)
     m->info.layers = read_int(&r, "block_count", REQUIRED, 1, MAX_LAYERS);
     m->info.width = read_int(&r, "embedding_length", REQUIRED, 1, 1 << 16);
     m->info.max_context = read_int(&r, "context_length", REQUIRED, 2, MODEL_MAX_CONTEXT);
+    m->info.boundary = m->info.layers - 1;
     rank->network = m->architecture->read(m, &r);
     rank->drafter = m->drafter_file ? dspark_read(&r, rank->network) : NULL;
     map_free(&r.claimed);

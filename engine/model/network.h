@@ -55,7 +55,8 @@ void mix_experts(const struct step *s, float *out, struct mixture all, const str
 
 struct architecture {
     const char *name;
-    /* Fills model->info's geometry and returns the network, which lives in model->arena. */
+    /* Returns the network, which lives in model->arena. model->info comes with its layers, width and max_context, and
+     * with the last layer as its boundary. This adds the vocabulary, by read_ends, and any window. */
     void *(*read)(struct model *model, struct reader *reader);
     /* The forward pass: from tokens to the first layer's input, through layer l, and from the last to the logits. */
     void (*embed)(const struct batch *batch, const void *network);
