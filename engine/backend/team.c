@@ -116,8 +116,12 @@ static struct threads *threads_start(const struct team *team)
 {
     struct threads *t = xmalloc(sizeof *t);
 
-    *t =
-        (struct threads){ team, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .done = PTHREAD_COND_INITIALIZER };
+    *t = (struct threads){
+        .team = team,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .posted = PTHREAD_COND_INITIALIZER,
+        .done = PTHREAD_COND_INITIALIZER,
+    };
     for (int i = 1; i < mesh_ranks(team->mesh); i++)
         xthread_create(&t->ids[i], "dsd-rank", rank_thread, t);
     return t;

@@ -1,8 +1,6 @@
 /* The sublayers of DeepSeek's V4 and V4.1. `n` is the network, `w` a layer, and `s` the rows that an op works on. */
 #include "engine/model/deepseek.h"
 
-static const struct norm unnormalised;
-
 /* The ratio picks the frequencies of everything that a layer rotates. */
 static const struct rotary *rotary_of(const struct deepseek *n, const struct layer *w)
 {

@@ -82,6 +82,8 @@ void deepseek_declare_arrays(struct deepseek *n, struct reader *r);
 
 /* ---- deepseek.c */
 
+static const struct norm unnormalised;
+
 /* Heads whose last values are rotated, in adjacent pairs. */
 static inline struct heads deepseek_rotated(int count, int dim, struct norm norm, const struct rotary *rotary)
 {
@@ -97,11 +99,11 @@ static inline struct source deepseek_streams(const struct deepseek *n, struct no
     return (struct source){ n->x, n->X, n->width, norm, crossing };
 }
 
-/* Makes every product of the attention's input, the caller's too, together so that it is rounded once. Then it writes
- * the window. */
+/* Reads x and multiplies it by q_a, kv, the indexer's gains and the caller's `others`, in one op so that x is rounded
+ * once. Then it writes the token's row of the window. */
 void deepseek_begin_attention(const struct step *s, const struct deepseek *n, const struct layer *w, struct source x,
                               const struct product others[], int n_others);
-/* Once the step's compressed rows are in the history. This and the next leave their output in y. */
+/* The rest of the attention, once the step's compressed rows are in the history. It and the experts leave y. */
 void deepseek_attention(const struct step *s, const struct deepseek *n, const struct layer *w);
 void deepseek_experts(const struct step *s, const struct deepseek *n, const struct layer *w, struct source x);
 /* For a network that begins with a struct deepseek. */

@@ -6,22 +6,23 @@
 #define FINE_RATIO 4     /* groups overlap, and an indexer selects among their rows */
 #define COARSE_RATIO 128 /* all rows are read */
 
-/* Pools groups of positions into rows of `width` values. */
+/* Pools groups of `ratio` positions into rows of `width` values, and keeps those as a history. */
 struct pooler {
-    int width;
+    int width, ratio;
     struct weight kv, gate;
     const float *ape; /* what a position's place in its group adds to the gate */
     struct norm norm;
-    struct store pending, rows;
+    struct store pending, history;
 };
 
-struct history {
+/* Those of one layer that has a ratio. */
+struct poolers {
     struct pooler rows, index_keys; /* the second only at the fine ratio */
 };
 
 struct deepseek4 {
     struct deepseek core;
-    struct history *histories;              /* for each layer that has a ratio */
+    struct poolers *poolers;                /* for each layer */
     struct rotary fine_start, coarse_start; /* by the first position of a group */
     struct hc_weights head_hc;
 

@@ -1,8 +1,5 @@
-/* The forward pass of DeepSeek-V4.1. `v` is the network, `n` its core, `w` a layer, and `s` the rows that an op works
- * on. */
+/* The forward pass of DeepSeek-V4.1. `v` is the network, `n` its core, `w` a layer, and `s` an op's rows. */
 #include "engine/model/dspark.h"
-
-static const struct norm unnormalised;
 
 /* Adds what the token's n-grams look up, to each stream as far as it agrees with that stream's key. That comes
  * between the crossing's write and its read. */
@@ -56,7 +53,9 @@ void deepseek41_enter_layer(const struct step *s, const struct deepseek41 *v, in
 {
     const struct deepseek *n = &v->core;
     const struct layer *w = &n->layers[l];
-    struct crossing to_attention = { l ? n->y : NULL, l ? n->ffn_mix : NULL, &w->attn_hc, .next = n->attn_mix };
+    struct crossing to_attention = {
+        .y = l ? n->y : NULL, .last = l ? n->ffn_mix : NULL, .weights = &w->attn_hc, .next = n->attn_mix
+    };
 
     if (v->additions[l].engram)
         engram(s, v, &v->additions[l], &to_attention);
@@ -67,7 +66,7 @@ void deepseek41_finish_layer(const struct step *s, const struct deepseek41 *v, i
 {
     const struct deepseek *n = &v->core;
     const struct layer *w = &n->layers[l];
-    const struct crossing to_experts = { n->y, n->attn_mix, &w->ffn_hc, .next = n->ffn_mix };
+    const struct crossing to_experts = { .y = n->y, .last = n->attn_mix, .weights = &w->ffn_hc, .next = n->ffn_mix };
 
     deepseek_attention(s, n, w);
     deepseek_experts(s, n, w, deepseek_streams(n, w->ffn_norm, &to_experts));

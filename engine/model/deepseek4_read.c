@@ -30,6 +30,7 @@ static void read_pooler(const struct deepseek *n, struct reader *r, struct poole
     char tensor[64];
 
     p->width = width;
+    p->ratio = ratio;
     snprintf(tensor, sizeof tensor, "%s_kv.weight", name);
     read_matrix(r, &p->kv, tensor, n->width, columns);
     snprintf(tensor, sizeof tensor, "%s_gate.weight", name);
@@ -39,7 +40,7 @@ static void read_pooler(const struct deepseek *n, struct reader *r, struct poole
     snprintf(tensor, sizeof tensor, "%s_norm.weight", name);
     read_norm(r, &p->norm, tensor, width, n->eps);
     declare_pending(r, &p->pending, width, ratio, ratio == FINE_RATIO);
-    declare_history(r, &p->rows, (struct row_shape){ 1, width, NO_PACKED_FORM }, ratio);
+    declare_history(r, &p->history, (struct row_shape){ 1, width, NO_PACKED_FORM }, ratio);
 }
 
 /* ---- Hash routing: in the first layers, a table in the file gives each token its experts */
@@ -79,13 +80,13 @@ static void read_layer(struct deepseek4 *v, struct reader *r, bool is_hashed)
 {
     struct deepseek *n = &v->core;
     struct layer *w = &n->layers[r->layer];
-    struct history *own = &v->histories[r->layer];
+    struct poolers *own = &v->poolers[r->layer];
 
-    w->history = w->ratio ? &own->rows.rows : NULL;
+    w->history = w->ratio ? &own->rows.history : NULL;
     w->reads_all = w->ratio == COARSE_RATIO;
     if (w->ratio == FINE_RATIO)
-        w->selector =
-            arena_copy(&r->model->arena, &(struct selector){ .keys = &own->index_keys.rows }, 1, sizeof *w->selector);
+        w->selector = arena_copy(&r->model->arena, &(struct selector){ .keys = &own->index_keys.history }, 1,
+                                 sizeof *w->selector);
     deepseek_read_attention(n, r, NO_PACKED_FORM);
     if (w->ratio)
         read_pooler(n, r, &own->rows, "attn_compressor", n->head_dim);
@@ -118,7 +119,7 @@ void *deepseek4_read(struct model *model, struct reader *r)
 
     n->n_layers = model->info.layers;
     n->width = model->info.width;
-    v->histories = arena_alloc(&model->arena, (size_t)n->n_layers, sizeof *v->histories);
+    v->poolers = arena_alloc(&model->arena, (size_t)n->n_layers, sizeof *v->poolers);
     deepseek_read_keys(n, r);
     deepseek_read_ends(n, r);
     deepseek_read_hc(n, r, &v->head_hc, "output_hc", STREAMS);

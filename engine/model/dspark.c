@@ -3,8 +3,6 @@
 
 #define WORDS(type) ((int)(sizeof(type) / sizeof(uint32_t)))
 
-static const struct norm unnormalised;
-
 /* In a rehearsal, arrays have no memory yet. */
 static void *skip(void *array, size_t n, size_t size)
 {

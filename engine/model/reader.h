@@ -13,10 +13,9 @@ struct reader {
     const struct gguf *file;
     const char *architecture; /* the prefix of its keys */
     struct findings *findings;
-    bool
-        for_drafter; /* what is declared lives in the last stage, whatever its layer, and serves the drafter's passes */
-    int layer;       /* tensor names get "blk.N." unless this is negative */
-    int tp;          /* ranks that share each layer */
+    bool for_drafter;         /* what is declared serves the drafter's passes, and so lives in the last stage */
+    int layer;                /* tensor names get "blk.N." unless this is negative */
+    int tp;                   /* ranks that share each layer */
     int dealing_layer, dealt; /* the units that have been split so far in that layer */
     struct map claimed;
     struct binding **last;
@@ -67,13 +66,14 @@ struct row_shape {
     enum store_type packed; /* the scaled type that the model was trained with, if any */
 };
 
+/* A row for every `ratio` positions, which is a power of two. */
 void declare_history(struct reader *r, struct store *store, struct row_shape shape, int ratio);
 void declare_window(struct reader *r, struct store *store, struct row_shape shape, int window);
 /* What a struct pooling of this shape keeps. */
 void declare_pending(struct reader *r, struct store *store, int width, int ratio, bool overlaps);
 /* The layer at hand reads a store that an earlier one writes. */
 void declare_reading(struct reader *r, const struct store *store);
-/* `pointer` is the address of a pointer of any type. */
+/* n items of `size` bytes for each row. `pointer` is the address of the network's pointer to them, of any type. */
 void declare_array(struct reader *r, void *pointer, size_t n, size_t size);
 /* An array that a layer leaves for a later one, or for the head. */
 void declare_carried(struct reader *r, void *pointer, size_t n, size_t size);
