@@ -8,6 +8,7 @@
 #include "engine/gguf/quant.h"
 
 #define GGUF_MAX_DIMS 4
+#define GGUF_ALIGNMENT 32  /* of tensor data, unless general.alignment says otherwise */
 #define GGUF_ENTRIES 65536 /* keys, and tensors, that one shard may have by default */
 
 enum gguf_type {

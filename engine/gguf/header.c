@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/gguf/writer.h"
-
 #define MAX_STRINGS (1u << 23)  /* in all of a file's arrays */
 #define MAX_VALUES (1ull << 48) /* in a tensor, so that no size overflows */
 

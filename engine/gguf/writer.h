@@ -4,8 +4,6 @@
 
 #include "engine/gguf/gguf.h"
 
-#define GGUF_ALIGNMENT 32
-
 struct gguf_writer {
     struct buf values, tensors;
     uint64_t n_values, n_tensors;
