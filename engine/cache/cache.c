@@ -97,6 +97,12 @@ static const char *miss_reason(const struct cache_hit *hit, const struct node *e
     return hit->n_common == limit || at_checkpoint ? "no_checkpoint" : "diverged";
 }
 
+/* Whether the model's pages are all its state. Any window or unfinished group would hold the first token. */
+static bool has_only_history(const struct model *model)
+{
+    return model_least_window_bytes(model, 1, 1) == 0;
+}
+
 static struct cache_hit find_in(struct cache *cache, struct space *space, const struct cache_query *query)
 {
     int n_common;
@@ -104,8 +110,8 @@ static struct cache_hit find_in(struct cache *cache, struct space *space, const 
     struct checkpoint *c = deepest_on_the_way(cache, end, n_common, query);
     struct cache_hit hit = { c, c ? c->n_tokens : 0, c ? c->aim : 0, n_common, NULL };
 
-    /* Without windows, history is all there is, and a longer checkpoint serves as far as it agrees. */
-    if (model_info(cache->pager.model)->window == 0 && hit.n_tokens < n_common) {
+    /* A longer checkpoint can then serve, as far as it agrees. */
+    if (hit.n_tokens < n_common && has_only_history(cache->pager.model)) {
         c = tree_item_below(end);
         bool worth_reading = (int64_t)(n_common - hit.n_tokens) * READS_PER_COMPUTE >= c->n_tokens;
         if (c->blob || (worth_reading && within_reach(cache, c, query)))
