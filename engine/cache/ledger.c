@@ -40,7 +40,7 @@ struct account *ledger_account(struct ledger *ledger, const char *owner, const c
     return account;
 }
 
-static void rank(struct ledger *ledger, struct account *account)
+static void reorder(struct ledger *ledger, struct account *account)
 {
     if (list_empty(&account->claims))
         heap_remove(&ledger->by_use, &account->by_use);
@@ -52,7 +52,7 @@ void ledger_charge(struct ledger *ledger, struct account *account, uint64_t byte
 {
     ledger->used += bytes;
     account->bytes += bytes;
-    rank(ledger, account);
+    reorder(ledger, account);
 }
 
 void ledger_refund(struct ledger *ledger, struct account *account, uint64_t bytes)
@@ -72,7 +72,7 @@ void ledger_offer(struct ledger *ledger, struct account *account, struct claim *
     claim->used_ms = used_ms;
     list_append(&account->claims, &claim->in_account);
     list_append(&ledger->claims, &claim->in_ledger);
-    rank(ledger, account);
+    reorder(ledger, account);
 }
 
 void ledger_withdraw(struct ledger *ledger, struct claim *claim)
@@ -81,7 +81,7 @@ void ledger_withdraw(struct ledger *ledger, struct claim *claim)
         return;
     list_remove(&claim->in_account);
     list_remove(&claim->in_ledger);
-    rank(ledger, claim->account);
+    reorder(ledger, claim->account);
     claim->account = NULL;
 }
 

@@ -1,5 +1,4 @@
-/* Decides who has the slots and the pages. A job that loses them is paused, never failed, and goes on to the same bits.
- */
+/* Decides who has the slots and the pages. A job that loses them is paused, and later goes on to the same bits. */
 #include <string.h>
 
 #include "engine/cache/tree.h"
@@ -11,8 +10,9 @@
 #define PAUSED_PER_SLOT 4 /* a paused job's state is outside every budget, so fairness alone pauses only so many */
 #define PEERS_TO_COMPARE 8
 
-/* ---- Rank */
+/* ---- Who has the better right */
 
+/* The lower, the more urgent: the priority, or -1 while a starved job is protected. */
 static int urgency(const struct job *job, double now_ms)
 {
     return job->protected_until_ms > now_ms ? -1 : (int)job->request->priority;
@@ -41,7 +41,7 @@ static struct job *weakest(const struct engine *engine, enum job_state state, do
     return found;
 }
 
-/* A waiting job needs the other's slot, and a seated one its pages. */
+/* Whether `job` may have `other` paused: for its slot if `job` is waiting, or for its pages if `job` is seated. */
 static bool displaces(const struct job *job, const struct job *other, double now_ms)
 {
     const struct engine *engine = job->engine;
@@ -92,7 +92,7 @@ static bool try_seat(struct job *job, double now_ms)
     return true;
 }
 
-/* A slot alone is no use to a job that waits for pages. */
+/* The job to rescue: one that has a slot and waits for pages, before one that waits for a slot. */
 static struct job *first_in_line(const struct engine *engine, const struct lane *lane)
 {
     for (int slot = 0; slot < engine->served.plan.slots; slot++) {
@@ -250,7 +250,8 @@ static bool try_start(struct job *job, double now_ms)
     return true;
 }
 
-/* The most urgent seated job, and then the one seated first, that comes after `previous` in that order. */
+/* Visits the seated jobs by urgency, and then in the order that they were seated. *previous starts at 0, and is the
+ * last one's place in that order: starting a job may end or pause any other, so no list of them would stay valid. */
 static struct job *next_to_start(const struct engine *engine, double *previous, double now_ms)
 {
     struct job *found = NULL;

@@ -37,7 +37,7 @@ struct job {
     enum job_state state;
     struct list link; /* among those in its state */
     struct buf supersede_key;
-    struct tally *tally;
+    struct tally *tally; /* counts its client's unfinished jobs */
     struct heap_node deadline;
     bool ending, ended; /* has been told to end, with `finish`; has had its final event */
     enum finish finish;
@@ -46,7 +46,8 @@ struct job {
     struct share *share;
     struct list in_share;
     uint64_t seat_order;
-    double waiting_since_ms, served_ms, told_ms;
+    double waiting_since_ms;
+    double served_ms, told_ms; /* when it last had rows in a step, and an event */
     double protected_until_ms; /* nobody takes its slot before then */
 
     /* Its work */
@@ -75,6 +76,7 @@ struct job {
     double arrived_ms, started_ms, prefilled_ms;
 };
 
+/* False for the requests that a text thread answers by itself. */
 static inline bool job_is_queued_kind(const struct job *job)
 {
     return job->request->kind >= REQUEST_SCORE;

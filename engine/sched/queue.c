@@ -19,7 +19,8 @@ void queue_free(struct queue *queue)
     }
 }
 
-static void rank(struct share *share)
+/* Puts the share where it now belongs in its lane's heaps. */
+static void reorder(struct share *share)
 {
     heap_set(&share->lane->by_service, &share->by_service, share->service_ms);
     if (list_empty(&share->waiting))
@@ -67,7 +68,7 @@ static void begin_waiting(struct queue *queue, struct job *job, struct list *in_
     list_append(in_share, &job->in_share);
     job->share->lane->n_waiting++;
     queue->n_paused += job->started;
-    rank(job->share);
+    reorder(job->share);
 }
 
 static void stop_waiting(struct queue *queue, struct job *job)
@@ -93,7 +94,7 @@ void queue_seat(struct queue *queue, struct job *job)
     stop_waiting(queue, job);
     job->state = JOB_SEATED;
     job->share->n_slots++;
-    rank(job->share);
+    reorder(job->share);
 }
 
 void queue_unseat(struct queue *queue, struct job *job, double now_ms)
@@ -110,7 +111,7 @@ void queue_leave(struct queue *queue, struct job *job)
         stop_waiting(queue, job);
     else
         share->n_slots--;
-    rank(share);
+    reorder(share);
     if (--share->n_jobs)
         return;
     heap_remove(&share->lane->by_service, &share->by_service);
@@ -129,7 +130,7 @@ void queue_charge(struct job *job, double ms)
     if (next && next->share->n_slots == 0)
         lane->newcomer_ms += ms / (double)lane->shares.count;
     job->share->service_ms += ms;
-    rank(job->share);
+    reorder(job->share);
 }
 
 struct job *lane_next(const struct lane *lane)

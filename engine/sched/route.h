@@ -1,6 +1,9 @@
 /* route.h: a job's way through its prompt: how far up the stack each row goes, and where checkpoints are taken.
- * A checkpoint is full only if a row *lands* at it, passing through every layer, with the staircase that this needs
- * before it. Any other costs no computation. Plain data. */
+ * Plain data, which the engine's lock covers.
+ *
+ * Most prompt rows may stop below the last layer. A *landing* is a position whose row must pass through every layer,
+ * and the rows before it climb towards it as a staircase (model_depth). A checkpoint is full only if the route lands
+ * there. Any other costs no computation, and has an *aim* past its end: the first landing that it can serve. */
 #pragma once
 
 #include "engine/engine.h"
@@ -10,19 +13,21 @@
 #define ROUTE_MIN_GAIN 16 /* tokens that a checkpoint taken on speculation has to save */
 
 struct route {
-    int end;        /* prompt rows to run */
-    int first_draw; /* the first row that needs logits; `end` if none does */
-    int floor;      /* not 0: YOCO replays from here */
-    bool full;      /* no row stops early */
-    int tail, interval;
-    int start, start_aim; /* where it resumed */
+    int end;              /* prompt rows to run */
+    int first_draw;       /* the first row that needs logits; `end` if none does */
+    int floor;            /* not 0: YOCO replays from here */
+    bool full;            /* no row stops early */
+    int tail;             /* as model_tail */
+    int interval;         /* tokens between the checkpoints of a long prompt */
+    int start, start_aim; /* of the checkpoint that it resumed from; or 0 */
     struct mark {
-        int n;
+        int n; /* a checkpoint is wanted after so many tokens */
         bool lands;
     } marks[ROUTE_MAX_MARKS]; /* ascending */
     int n_marks;
 };
 
+/* Refuses, with the reason, a way of prefilling that the model cannot use. */
 bool route_allows(const struct model *model, enum prefill prefill, struct error *err);
 void route_init(struct route *route, const struct model *model, enum prefill prefill, int first_draw, int end);
 /* The latest position that it can resume from, and the latest aim that such a checkpoint may have. */

@@ -72,7 +72,7 @@ struct engine {
     struct pace pace;
     double step_began_ms;            /* 0 between steps */
     double advanced_ms;              /* when the device's thread last came round, or a stop began */
-    double alms_ms;                  /* when a step last went to a job that was being passed over */
+    double fed_ms;                   /* when a step last went to a prompt that was starved of steps */
     const struct job *long_step_for; /* the first job of the running step, if that may be abandoned */
     atomic_bool abandon;
 

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "engine/sched/sched.h"
 
-#define ALMS_PERIOD 8      /* a prompt that is being passed over gets one step in about so many */
+#define STARVED_STEPS 8    /* a prompt that is being passed over gets one step in about so many */
 #define FINISH_STRETCH 1.5 /* a step may run this far past its budget to finish a prompt */
 
 /* One job's rows. */
@@ -106,6 +106,7 @@ static struct part *add_rows(struct step_plan *step, struct job *job, int n)
     return part;
 }
 
+/* The share of the layers that a prompt row passes through. */
 static double work_of(const struct job *job, int position)
 {
     const struct model *model = job->engine->served.model;
@@ -149,34 +150,34 @@ static int by_turn(const void *left, const void *right)
 }
 
 /* The prompt that has been passed over for longest, if it is time that one got a step. */
-static struct job *needs_alms(const struct engine *engine, struct job *const prompts[], int n, double now_ms)
+static struct job *find_starved(const struct engine *engine, struct job *const prompts[], int n, double now_ms)
 {
-    double period_ms = ALMS_PERIOD * pace_budget_ms(&engine->pace);
-    struct job *poorest = NULL;
+    double period_ms = STARVED_STEPS * pace_budget_ms(&engine->pace);
+    struct job *starved = NULL;
 
     for (int i = 0; i < n; i++)
-        if (!poorest || prompts[i]->served_ms < poorest->served_ms)
-            poorest = prompts[i];
-    return poorest && now_ms - MAX(poorest->served_ms, engine->alms_ms) > period_ms ? poorest : NULL;
+        if (!starved || prompts[i]->served_ms < starved->served_ms)
+            starved = prompts[i];
+    return starved && now_ms - MAX(starved->served_ms, engine->fed_ms) > period_ms ? starved : NULL;
 }
 
 /* Prompts of a lower priority than `top` wait, even if there is time left: they would slow the step down. */
 static void add_prompts(struct engine *engine, struct step_plan *step, int n, enum priority top, double now_ms)
 {
-    struct job *poorest = needs_alms(engine, step->prompts, n, now_ms);
+    struct job *starved = find_starved(engine, step->prompts, n, now_ms);
     double short_work = pace_short_work(&engine->pace);
-    bool alone = step->sums.decode_rows == 0 && !poorest;
+    bool alone = step->sums.decode_rows == 0 && !starved;
     double budget = alone ? pace_long_work(&engine->pace, now_ms) : short_work;
 
-    if (poorest) {
-        engine->alms_ms = now_ms;
-        add_prompt(step, poorest, budget);
+    if (starved) {
+        engine->fed_ms = now_ms;
+        add_prompt(step, starved, budget);
     }
     qsort(step->prompts, (size_t)n, sizeof *step->prompts, by_turn);
     for (int i = 0; i < n && step->prompts[i]->request->priority == top; i++) {
         struct job *job = step->prompts[i];
 
-        if (job != poorest)
+        if (job != starved)
             add_prompt(step, job, i == 0 ? budget : short_work);
     }
     if (step->sums.prompt_work > FINISH_STRETCH * short_work + 1)

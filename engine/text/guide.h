@@ -20,12 +20,12 @@ void guide_free(struct guide *guide); /* NULL is fine */
 
 /* The reply's next token. */
 void guide_take(struct guide *guide, int32_t token);
-/* Whether the last mask took as long as any may. */
+/* Whether the last mask ran into its limit of work, and so may lack tokens that would fit. */
 bool guide_is_costly(const struct guide *guide);
 
 /* These two look ahead through tokens that may follow, and change nothing. */
 
-/* How many of them would be allowed. */
+/* How many of them would be allowed. It makes no mask, and is what masks are tested against. */
 int guide_vet(struct guide *guide, const int32_t draft[], int n_draft);
 /* For the next token, and the one after each of the draft's until one is not allowed or the masks have taken as long as
  * a single one may. Returns how many of the draft's that was. A mask has `n_words` words, with a bit for each token of

@@ -105,14 +105,6 @@ bool text_detokenize(const struct text *text, struct str *out, struct tokens tok
     return ok;
 }
 
-static bool prompt_tokens(const struct text *text, struct prompt *out, const struct input *input, size_t context,
-                          struct arena *arena, struct error *err)
-{
-    (void)text, (void)context, (void)arena, (void)err;
-    out->tokens = input->tokens;
-    return true;
-}
-
 static bool prompt_text(const struct text *text, struct prompt *out, const struct input *input, size_t context,
                         struct arena *arena, struct error *err)
 {
@@ -191,21 +183,29 @@ static bool prompt_chat(const struct text *text, struct prompt *out, const struc
     return ok;
 }
 
+static bool build_prompt(const struct text *text, struct prompt *out, const struct input *input, size_t context,
+                         struct arena *arena, struct error *err)
+{
+    switch (input->kind) {
+    case INPUT_TEXT:
+        return prompt_text(text, out, input, context, arena, err);
+    case INPUT_INFILL:
+        return prompt_infill(text, out, input, context, arena, err);
+    case INPUT_CHAT:
+        return prompt_chat(text, out, input, context, arena, err);
+    default:
+        out->tokens = input->tokens; /* which text_prompt checks as it spells them */
+        return true;
+    }
+}
+
 bool text_prompt(const struct text *text, struct prompt *out, const struct input *input, size_t context,
                  struct arena *arena, struct error *err)
 {
-    static bool (*const builders[])(const struct text *, struct prompt *, const struct input *, size_t, struct arena *,
-                                    struct error *) = {
-        [INPUT_TEXT] = prompt_text,
-        [INPUT_TOKENS] = prompt_tokens,
-        [INPUT_INFILL] = prompt_infill,
-        [INPUT_CHAT] = prompt_chat,
-    };
-
     *out = (struct prompt){ .n_stable = UNMARKED,
                             .start = REPLY_RAW,
                             .recommended = text->format ? text->format->sampling[0] : unbiased };
-    if (!builders[input->kind](text, out, input, context, arena, err))
+    if (!build_prompt(text, out, input, context, arena, err))
         return false;
     if (!out->tokens.n)
         return error_set(err, ERR_INVALID, "the prompt is empty");

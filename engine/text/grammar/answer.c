@@ -11,8 +11,10 @@ enum stretch_kind {
 
 struct stretch {
     enum stretch_kind kind;
-    const char *text, *means;
-    bool begins_call, repeats;     /* the second: only with parallel calls */
+    const char *text;  /* of a FIXED one */
+    const char *means; /* the JSON that it stands for, if any */
+    bool begins_call;
+    bool repeats;                  /* it leads to another call, so it needs `parallel` */
     bool bare;                     /* a VALUE that is no string, and has no space before it */
     int depth;                     /* of the objects around a VALUE */
     const struct stretch *next[4]; /* all fixed, or one that is open */

@@ -28,10 +28,10 @@ struct term {
     bool incomplete;           /* it has a keyword that is passed over */
 };
 
-/* A rule, and the schemas that it stands for. */
-struct draft {
+/* A rule while it is being compiled, and the schemas that it stands for. */
+struct sketch {
     struct rule rule;
-    struct draft *next;
+    struct sketch *next;
     struct str property; /* the nearest, for messages */
     size_t n_schemas;
     json_object *schemas[];
@@ -45,8 +45,8 @@ struct compiler {
     struct error *err;
     bool failed;
 
-    struct map drafts; /* by their schemas */
-    struct draft *first, **last, *current;
+    struct map sketches; /* by their schemas */
+    struct sketch *first, **last, *current;
     json_object *made;    /* holds the schemas that the compiler wrote itself */
     json_object *nothing; /* the schema false */
     json_object *of_set;  /* an empty schema, which is first among those of a set's elements */

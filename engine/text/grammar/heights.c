@@ -48,7 +48,7 @@ void heights_measure(struct compiler *c)
 
     for (int height = 0; found && height <= RULE_MAX_DEPTH; height++) {
         found = height == 0;
-        for (struct draft *draft = c->first; draft; draft = draft->next)
-            found |= settle(&draft->rule, height);
+        for (struct sketch *sketch = c->first; sketch; sketch = sketch->next)
+            found |= settle(&sketch->rule, height);
     }
 }

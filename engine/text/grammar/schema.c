@@ -99,17 +99,17 @@ struct rule *compiler_rule(struct compiler *c, json_object *const schemas[], siz
     }
     compiler_spend(c, 1 + n);
     size_t bytes = n_listed * sizeof(json_object *);
-    struct draft *draft = map_get(&c->drafts, (struct str){ (const char *)list, bytes });
+    struct sketch *sketch = map_get(&c->sketches, (struct str){ (const char *)list, bytes });
 
-    if (draft)
-        return &draft->rule;
-    draft = *c->last = compiler_alloc(c, 1, sizeof *draft + bytes);
-    c->last = &draft->next;
-    draft->rule.height = RULE_NEVER;
-    draft->property = property.data || !c->current ? property : c->current->property;
-    draft->n_schemas = n_listed;
-    map_put(&c->drafts, (struct str){ memcpy(draft->schemas, list, bytes), bytes }, draft);
-    return &draft->rule;
+    if (sketch)
+        return &sketch->rule;
+    sketch = *c->last = compiler_alloc(c, 1, sizeof *sketch + bytes);
+    c->last = &sketch->next;
+    sketch->rule.height = RULE_NEVER;
+    sketch->property = property.data || !c->current ? property : c->current->property;
+    sketch->n_schemas = n_listed;
+    map_put(&c->sketches, (struct str){ memcpy(sketch->schemas, list, bytes), bytes }, sketch);
+    return &sketch->rule;
 }
 
 /* ---- Terms */
@@ -295,22 +295,22 @@ static void expand(struct compiler *c, size_t step)
 }
 
 /* Unless strict, a schema that contradicts itself is taken for a slip, and allows anything. */
-static void complete(struct compiler *c, struct draft *draft)
+static void complete(struct compiler *c, struct sketch *sketch)
 {
     bool possible = true;
 
-    c->current = draft;
+    c->current = sketch;
     c->n_terms = 0;
     buf_truncate(&c->nodes, 0);
-    for (size_t i = 0; i < draft->n_schemas; i++)
-        possible = possible && add_term(c, draft->schemas[i], NULL);
+    for (size_t i = 0; i < sketch->n_schemas; i++)
+        possible = possible && add_term(c, sketch->schemas[i], NULL);
     if (possible)
         expand(c, 0);
     c->n_terms = 0;
     if (possible && !c->nodes.len && !c->options.strict)
         add_nodes(c);
-    draft->rule.n_nodes = c->nodes.len / sizeof(struct node);
-    draft->rule.nodes = arena_copy(c->arena, c->nodes.data, draft->rule.n_nodes, sizeof(struct node));
+    sketch->rule.n_nodes = c->nodes.len / sizeof(struct node);
+    sketch->rule.nodes = arena_copy(c->arena, c->nodes.data, sketch->rule.n_nodes, sizeof(struct node));
 }
 
 struct rule *schema_compile(json_object *schema, struct schema_options options, int64_t *steps, struct arena *arena,
@@ -324,14 +324,14 @@ struct rule *schema_compile(json_object *schema, struct schema_options options, 
     json_object *const top[] = { schema, compiler_keep(&c, json_object_new_object()) };
     struct rule *rule = compiler_rule(&c, top, 1 + options.object, (struct str){ 0 });
 
-    for (struct draft *draft = c.first; draft && !c.failed; draft = draft->next)
-        complete(&c, draft);
+    for (struct sketch *sketch = c.first; sketch && !c.failed; sketch = sketch->next)
+        complete(&c, sketch);
     c.current = NULL;
     heights_measure(&c);
     if (rule->height >= RULE_MAX_DEPTH)
         fail(&c, ERR_INVALID, "no value", "that dsd can write fits the schema");
     *steps = c.steps;
-    map_free(&c.drafts);
+    map_free(&c.sketches);
     buf_free(&c.nodes);
     json_object_put(c.made);
     return c.failed ? NULL : rule;
