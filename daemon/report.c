@@ -297,18 +297,20 @@ static void report_engram(struct pack *p, struct engram_status engram)
     pack_close(p);
 }
 
-static void report_experts(struct pack *p, const struct experts_status *experts)
+static void report_experts(struct pack *p, const struct experts_status *experts, bool with_use)
 {
     pack_map(p, "experts");
     pack_int(p, "layers", experts->layers);
     pack_int(p, "host_bytes", (int64_t)experts->host_bytes);
     pack_int(p, "cache_bytes", (int64_t)experts->cache_bytes);
     pack_bool(p, "moving", experts->moving);
-    pack_int(p, "hits", (int64_t)experts->hits);
-    pack_int(p, "misses", (int64_t)experts->misses);
-    pack_int(p, "streamed", (int64_t)experts->streamed);
-    pack_float(p, "hit_rate", (double)experts->hits / (double)MAX(experts->hits + experts->misses, 1));
-    pack_int(p, "moves", (int64_t)experts->moves);
+    if (with_use) { /* which counts every owner's tokens */
+        pack_int(p, "hits", (int64_t)experts->hits);
+        pack_int(p, "misses", (int64_t)experts->misses);
+        pack_int(p, "streamed", (int64_t)experts->streamed);
+        pack_float(p, "hit_rate", (double)experts->hits / (double)MAX(experts->hits + experts->misses, 1));
+        pack_int(p, "moves", (int64_t)experts->moves);
+    }
     pack_close(p);
 }
 
@@ -328,7 +330,7 @@ void report_status(struct pack *p, const struct server *server, const struct gra
     report_model(p, &status);
     report_settings(p, server);
     report_engram(p, engine_engram(server->engine));
-    report_experts(p, &status.experts);
+    report_experts(p, &status.experts, grant_oversees(grant));
     report_activity(p, &status);
     if (grant_oversees(grant))
         report_use(p, &status, server->config);

@@ -67,6 +67,7 @@ def test_an_owner_learns_nothing_of_anothers_jobs_or_checkpoints(daemon, client)
     assert what_it_tells(bob.call("generate", **SECRET, supersede="key")) == what_it_tells(first)
     assert checkpoint not in [entry["id"] for entry in bob.call("cache.list")["entries"]]
     assert not {"totals", "cache", "pages"} & set(bob.call("status"))
+    assert set(bob.call("status")["experts"]) == {"layers", "host_bytes", "cache_bytes", "moving"}
     assert "totals" in newcomer(daemon, "monitor", scope="read", owner="owner").call("status")
 
     again = newcomer(daemon, "alices-editor", owner="alice")
