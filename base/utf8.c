@@ -24,11 +24,23 @@ static enum form scan(struct str s, size_t at, size_t *len)
     return WELL_FORMED;
 }
 
+static bool starts_with_ascii_word(struct str s, size_t at)
+{
+    uint64_t word;
+
+    if (s.len - at < sizeof word)
+        return false;
+    memcpy(&word, s.data + at, sizeof word);
+    return !(word & 0x8080808080808080);
+}
+
 bool utf8_valid(struct str s)
 {
-    for (size_t at = 0, len; at < s.len; at += len)
-        if (scan(s, at, &len) != WELL_FORMED)
+    for (size_t at = 0, len; at < s.len; at += len) {
+        len = sizeof(uint64_t);
+        if (!starts_with_ascii_word(s, at) && scan(s, at, &len) != WELL_FORMED)
             return false;
+    }
     return true;
 }
 

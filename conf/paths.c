@@ -12,7 +12,6 @@
 #include "conf/settings.h"
 
 #define SOCKET_NAME "dsd.sock"
-#define TOKEN_FILE_MAX_BYTES 4096
 
 /* A base directory of the XDG specification. */
 struct base {

@@ -45,6 +45,8 @@ union tcp_address {
 /* IPV4:PORT, [IPV6]:PORT, localhost:PORT, or PORT alone, which is on loopback. No name is looked up. */
 bool paths_tcp_address(union tcp_address *address, const char *text, struct error *err);
 
+#define TOKEN_FILE_MAX_BYTES 4096
+
 /* Appends the token in the file, without what surrounds it. */
 bool paths_read_token(struct buf *token, const char *path, struct error *err);
 /* A token as a client may send it, straight from the file, without a BOM, blanks or quotes. */

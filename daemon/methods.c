@@ -286,7 +286,8 @@ static bool run(struct call *call, const struct frame *frame, struct error *err)
     if (!scope && (!method || method->scope))
         return error_set(err, ERR_UNAUTHORIZED, "hello must come first, and again once access is revoked");
     if (!method)
-        return error_set(err, ERR_INVALID, "unknown method \"%.*s\"", STR_ARG(frame->method));
+        return error_set(err, ERR_INVALID, "unknown method \"%.*s\"", (int)MIN(frame->method.len, ENGINE_NAME_MAX),
+                         frame->method.data);
     if (scope < method->scope)
         return error_set(err, ERR_UNAUTHORIZED, "%s needs the scope %s, and this caller has %s", method->name,
                          scope_word(method->scope), scope_word(scope));

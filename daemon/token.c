@@ -21,7 +21,7 @@ struct secret token_mint(void)
 
 struct token token_of(struct str offered)
 {
-    struct str text = paths_trim_token(offered);
+    struct str text = offered.len <= TOKEN_FILE_MAX_BYTES ? paths_trim_token(offered) : STR("");
     struct token token;
 
     crypto_generichash(token.hash, sizeof token.hash, (const unsigned char *)text.data, text.len, NULL, 0);

@@ -18,7 +18,7 @@ struct secret {
 };
 
 struct secret token_mint(void);
-/* Of a token as a client sent it. */
+/* Of a token as a client sent it. Text that no token file could hold is not read, and matches no token. */
 struct token token_of(struct str offered);
 /* The time that this takes does not depend on either. */
 bool token_equal(const struct token *a, const struct token *b);

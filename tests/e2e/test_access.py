@@ -150,6 +150,11 @@ def test_no_file_and_no_listing_holds_a_token(start, home):
     assert stat.S_IMODE((home.state_dir / "tokens").stat().st_mode) == 0o600
 
 
+def test_a_token_may_come_with_as_much_as_its_file_could_hold(daemon, client):
+    assert client.call("hello", token=daemon.token.center(4096))["scope"] == "admin"
+    assert client.refusal("hello", token=daemon.token.center(4097)).code == "unauthorized"
+
+
 def test_a_damaged_store_stops_the_start_and_is_left_alone(start, home):
     home.state_dir.mkdir(parents=True)
     (store := home.state_dir / "tokens").write_text(text := "dsd-tokens 1\ntoken alice\n")
