@@ -1,7 +1,8 @@
 /* error.h: an error lives on the caller's stack. Callees describe, callers add context, and the outermost logs or
- * replies, once. */
+ * replies, once. A message that is too long loses its middle, so that a long path leaves room for the cause. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 #include "base/macro.h"
@@ -24,6 +25,7 @@ struct error {
 };
 
 void error_format(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3, 4);
+void error_format_list(struct error *err, enum error_code code, const char *format, va_list args) PRINTF_LIKE(3, 0);
 void error_format_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 void error_format_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -16,6 +16,17 @@ static int fail(int status, const struct error *err)
     return status;
 }
 
+/* The exit status of an action that only prints. */
+static int finish_printing(void)
+{
+    struct error err;
+
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    error_format_errno(&err, "standard output");
+    return fail(EXIT_FAILURE, &err);
+}
+
 static int serve(struct server *server)
 {
     const struct config *config = server->config;
@@ -51,7 +62,7 @@ static int check(const struct config *config)
     if (!ok)
         return fail(EXIT_BAD_SETTINGS, &err);
     config_print(config, stdout);
-    return EXIT_SUCCESS;
+    return finish_printing();
 }
 
 int main(int argc, char **argv)
@@ -69,7 +80,7 @@ int main(int argc, char **argv)
     case CONFIG_CHECK:
         return check(&config);
     case CONFIG_PLAN:
-        return plan_print(&config, &err) ? EXIT_SUCCESS : fail(EXIT_FAILURE, &err);
+        return plan_print(&config, &err) ? finish_printing() : fail(EXIT_FAILURE, &err);
     case CONFIG_HELP:
         config_print_help(stdout);
         break;
@@ -77,5 +88,5 @@ int main(int argc, char **argv)
         puts("dsd " DSD_VERSION);
         break;
     }
-    return EXIT_SUCCESS;
+    return finish_printing();
 }

@@ -186,5 +186,5 @@ bool plan_print(const struct config *config, struct error *err)
         (given->json ? print_json : print_text)(&forecast);
     free(model);
     free(drafter);
-    return ok && (fflush(stdout) == 0 || error_errno(err, "standard output"));
+    return ok;
 }

@@ -1,20 +1,17 @@
 #include "engine/gguf/findings.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "base/alloc.h"
 
 PRINTF_LIKE(3, 0) static void add(struct findings *findings, bool fatal, const char *format, va_list args)
 {
-    char text[sizeof((struct error *)0)->msg];
+    struct error text;
 
     findings->n_errors += fatal;
     if (findings->n >= FINDINGS_MAX && !(fatal && findings->n_errors == 1))
         return;
-    vsnprintf(text, sizeof text, format, args);
+    error_format_list(&text, ERR_INVALID, format, args);
     findings->items = xgrow(findings->items, &findings->capacity, findings->n + 1, sizeof *findings->items);
-    findings->items[findings->n++] = (struct finding){ fatal, xstrdup(text) };
+    findings->items[findings->n++] = (struct finding){ fatal, xstrdup(text.msg) };
 }
 
 void findings_error(struct findings *findings, const char *format, ...)

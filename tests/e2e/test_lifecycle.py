@@ -91,6 +91,28 @@ def test_a_missing_model_or_shard_is_named(start, home):
     assert shards[2].name in failure_of(start(shards[1], ready=False))
 
 
+def test_a_long_path_leaves_room_for_the_cause(start, home):
+    (deep := home.path.joinpath(*["é" * 100] * 15)).mkdir(parents=True)
+    (deep / "dsd.conf").write_text("slotz = 1")
+    for name in ("page.gguf", "m-00001-of-00002.gguf"):
+        (deep / name).write_text("<html>")
+    for flags, end in (
+        ({"model": deep / "absent.gguf"}, "/absent.gguf: No such file"),
+        ({"model": deep / "page.gguf"}, "/page.gguf: not a GGUF file"),
+        ({"model": deep / "m-00001-of-00002.gguf"}, "-of-00002.gguf: not a GGUF file"),
+        ({"config": deep / "dsd.conf"}, "/dsd.conf:1: unknown setting"),
+    ):
+        error = failure_of(start(ready=False, **flags))
+        assert error.startswith(f"error: {home.path}/é") and end in error and "\\x" not in error
+
+
+def test_what_cannot_be_printed_is_a_failure(build, home):
+    with open("/dev/full", "w") as full:
+        for flag in ("--check", "--help", "--version"):
+            ran = subprocess.run([build / "dsd", flag], env=home.env, stdout=full, stderr=subprocess.PIPE, text=True)
+            assert ran.returncode == 1 and "standard output" in ran.stderr
+
+
 def test_the_settings_file_is_used_and_check_starts_nothing(start, build, home):
     home.config.parent.mkdir(parents=True)
     home.config.write_text(f"model = {DATA / 'llama.gguf'}\nslots = 2\ncontext = 1k\n")
