@@ -123,11 +123,9 @@ def test_on_a_full_disk_jobs_go_on_and_a_stop_saves_what_it_then_can(start, home
     assert prefilled(got) == 1 and bits(got) == bits(wanted) and not list(home.cache_dir.rglob("*.tmp"))
 
 
-def with_a_small_disk(build, home):
-    """A directory whose dsd has a file system of its own as its cache."""
-    home.cache_dir.mkdir(parents=True)
-    mount = 'mount -t tmpfs -o size=16m none "$0" && exec "$@"'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(home.cache_dir)]
+def with_mounts(build, home, mounts):
+    """A directory whose dsd runs in a namespace of its own, after these commands."""
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
     if not shutil.which("unshare") or subprocess.run([*command, "true"], capture_output=True).returncode:
         pytest.skip("cannot mount a file system in a namespace")
     (program := home.path / "dsd").write_text(f'#!/bin/sh\nexec {shlex.join([*command, str(build / "dsd")])} "$@"\n')
@@ -137,7 +135,8 @@ def with_a_small_disk(build, home):
 
 @pytest.mark.parametrize("room", [0, 8192])
 def test_a_file_system_that_fills_costs_no_job_and_keeps_no_half_written_file(build, home, room):
-    with starter(with_a_small_disk(build, home), home) as start:
+    home.cache_dir.mkdir(parents=True)
+    with starter(with_mounts(build, home, f"mount -t tmpfs -o size=16m none {home.cache_dir}"), home) as start:
         daemon = start(cache_disk="1GiB")
         client, disk = daemon.connect(), Path(f"/proc/{daemon.process.pid}/root{home.cache_dir}")
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
@@ -148,6 +147,21 @@ def test_a_file_system_that_fills_costs_no_job_and_keeps_no_half_written_file(bu
         got = client.call("generate", **REQUEST)
         assert prefilled(got) == 1 and bits(got) == bits(wanted)
         wait_until(lambda: not list(disk.rglob("*.tmp")))
+
+
+def test_on_a_read_only_file_system_tokens_and_checkpoints_serve_and_jobs_go_on(start, build, home):
+    daemon = start()
+    wanted = daemon.connect().call("generate", **REQUEST)
+    daemon.stop()
+    read_only = "; ".join(f"mount -o bind,ro {path} {path}" for path in (home.state_dir, home.cache_dir))
+    with starter(with_mounts(build, home, read_only), home) as start_there:
+        daemon = start_there()
+        client = daemon.connect()
+        got = client.call("generate", **REQUEST)
+        assert prefilled(got) == 1 and bits(got) == bits(wanted)
+        assert [prefilled(client.call("generate", **job(words(2, 40)))) for _ in range(2)] == [40, 1]
+        assert os.strerror(errno.EROFS) in client.refusal("token.create", name="alice").message
+        wait_until(lambda: "logging to stderr only" in daemon.stderr and "cache: cannot write" in daemon.stderr)
 
 
 def test_where_nothing_can_be_written_only_a_missing_token_stops_the_start(start, home):

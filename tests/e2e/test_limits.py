@@ -58,6 +58,14 @@ def test_a_request_past_a_limit_is_refused_by_the_settings_name(start):
     assert "(max-hello)" in daemon.connect(hello=False).refusal("hello", token="x" * 1024).message
 
 
+def test_a_prompt_of_a_million_tokens_passes_the_default_limits(start):
+    client = start("llama", context="1025k", slots=1).connect()
+    for prompt in ({"tokens": [300] * 2**20}, {"messages": [user("7" * 2**10)] * 1000}):
+        job = client.submit(**prompt)
+        client.call("cancel", job=job)
+        assert outcome(client, job)["usage"]["prompt_tokens"] > 10**6
+
+
 def test_a_reload_lets_a_schema_take_more_steps(start, home):
     home.config.parent.mkdir(parents=True)
     home.config.write_text("max-schema-steps = 1k")

@@ -94,6 +94,28 @@ def test_a_prompt_whose_step_takes_many_seconds_still_gets_events(start):
     daemon.kill()
 
 
+def test_status_queue_and_cancel_answer_in_the_middle_of_a_step(start):
+    daemon = start(context=1 << 15, chunk=1 << 14, prefill="full", step_ms=3600000, slots=1)
+    client = daemon.connect()
+    prompt, waiting = (client.submit(**job(words(seed, 16000), cache=False)) for seed in (1, 2))
+    wait_for_state(client, prompt, "prefill")
+    client.call("cancel", job=waiting)
+    assert outcome(client, waiting)["finish"] == "cancelled"
+    assert [(row["job"], row["done"]) for row in client.call("queue")["jobs"]] == [(prompt, 0)]
+    assert client.call("status")["totals"]["prefilled_tokens"] == 0
+    daemon.kill()
+
+
+def test_a_result_counts_its_wait_for_a_slot_as_time_in_the_queue(start):
+    client = start(slots=1).connect()
+    blocker = hold_slot(client)
+    waiting = client.submit(**job(words(1, 8)))
+    waited_ms = listed(client, waiting)["age_ms"]
+    client.call("cancel", job=blocker)
+    timings = outcome(client, waiting)["timings"]
+    assert timings["queue_ms"] > waited_ms > 0 and timings["prefill_ms"] > 0
+
+
 def test_a_long_prefill_gives_a_running_stream_a_token_every_step(start):
     client = start(chunk=32, spec="off").connect()
     hold_slot(client, "normal")
