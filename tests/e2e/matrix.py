@@ -10,6 +10,7 @@ import make_model
 import numpy as np
 import pytest
 import shapes
+from gguf_writer import FORMATS
 from harness import DATA, ROOT, golden
 from model_files import save
 from test_conformance import CASES, logits_of
@@ -31,7 +32,7 @@ EXPERTS = {
     "cached": {"cpu_moe": "all", "expert_cache": "150k"},
     "both": {"cpu_moe": 3, "expert_cache": "300k", "expert_stream_rows": 8},
 }
-TYPES = [name for name in make_model.FORMATS if name != "I32"]
+TYPES = [name for name in FORMATS if name != "I32"]
 
 # Eight groups, and quantised experts of nine blocks, as the real model has.
 WIDE = replace(

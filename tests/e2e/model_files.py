@@ -3,9 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
-import make_model
 import numpy as np
-from make_model import ALIGNMENT, Tensor
+from gguf_writer import ALIGNMENT, Tensor, write, write_file
 
 TABLE = "per_layer_token_embd.weight"
 
@@ -44,12 +43,12 @@ def with_keys(model, keys):
 
 
 def save(model, home, name="model"):
-    return make_model.write(model, home.path / f"{name}.gguf")[0]
+    return write(model, home.path / f"{name}.gguf")[0]
 
 
 def save_sparse(path, metadata, tensors):
     """Every tensor is a hole, which reads as zeros. Returns where each starts."""
-    make_model.write_file(path, metadata, [given(tensor, b"") for tensor in tensors])
+    write_file(path, metadata, [given(tensor, b"") for tensor in tensors])
     starts, end = {}, path.stat().st_size - sum(-tensor.nbytes % ALIGNMENT for tensor in tensors)
     for tensor in tensors:
         starts[tensor.name] = end

@@ -11,6 +11,7 @@ import make_model
 import msgpack
 import pytest
 from harness import ENDLESS, TIMEOUT, Client, RpcError, wait_until
+from model_files import save
 
 PADDED = {"method": "on", "args": ["x" * 30000]}  # so that a few events fill a socket
 
@@ -193,8 +194,7 @@ def test_requests_wait_unread_while_their_answers_do(daemon, client):
 def test_the_largest_logits_pass_and_one_row_more_is_refused(start, home):
     vocabulary, rows = 2**16, 2**10
     model = replace(make_model.PRESETS["qwen3"], layers=1, hidden=32, vocab=vocabulary)
-    (path,) = make_model.write(model.build(1), home.path / "wide.gguf")
-    client = start(path, context=2048).connect()
+    client = start(save(model.build(1), home), context=2048).connect()
     assert client.refusal("score", tokens=[5] * (rows + 1), logits=True).code == "too_large"
     assert len(client.call("score", tokens=[5] * rows, logits=True)["logits"]) == 256 << 20
     assert client.call("status")["state"] == "ready"

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import reference
 from dsctl import FAILED, Dsctl
-from make_model import FORMATS, MICRO, Format
+from gguf_writer import FORMATS, Format, write
+from make_model import MICRO
 from model_files import TABLE, bytes_of, fill, given, save, save_sparse, tensor_of, with_keys, with_tensors
 from test_conformance import logits_of
 
@@ -99,7 +100,7 @@ def test_another_dialect_is_refused_by_name(inspect, keys, name):
 def test_missing_shards_keys_and_tensors_are_listed_in_one_go(build, home):
     keys = ["embedding_length", "attention.sliding_window", "expert_count", "ple.ngram_size"]
     model = with_keys(replace(MODEL, shards=4, tensors=MODEL.tensors[1:]), dict.fromkeys(keys))
-    shards = make_model.write(model, home.path / "model.gguf")
+    shards = write(model, home.path / "model.gguf")
     for shard in shards[2:]:
         shard.unlink()
     errors = Dsctl(build, home).json("inspect", shards[1], status=FAILED)["errors"]

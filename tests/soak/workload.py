@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import make_model
+from gguf_writer import write
 from jobs import chat, job, prose, user, words
 
 Json = dict[str, Any]
@@ -28,7 +29,7 @@ class Case:
 
 
 def write_model(path: Path) -> Path:
-    return make_model.write(MODEL.build(1), path)[0]
+    return write(MODEL.build(1), path)[0]
 
 
 def tokens_request(rng: random.Random) -> Json:
