@@ -112,17 +112,29 @@ def scaling(bench: Bench) -> None:
         report("a job among 1,000 queued, against 100", many, few, "ms")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (latency, repeat, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parser_of(usage: str | None) -> argparse.ArgumentParser:
+    """With the flags that a Bench needs."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--dsd", default=ROOT / "build/dsd")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--only", default=",".join(parts))
+    return parser
+
+
+def run_parts(parser: argparse.ArgumentParser, *parts: Callable[[Bench], None]) -> None:
+    """Those that --only names, each in a home of its own."""
+    by_name = {part.__name__: part for part in parts}
+    parser.add_argument("--only", default=",".join(by_name))
     args = parser.parse_args()
+    if unknown := set(args.only.split(",")) - set(by_name):
+        parser.error(f"--only: no part {min(unknown)}; there are {', '.join(by_name)}")
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory(prefix="dsd-") as path:
-            parts[name](Bench(args, Home(path)))
+            by_name[name](Bench(args, Home(path)))
+
+
+def main() -> None:
+    run_parts(parser_of(__doc__), latency, repeat, scaling)
 
 
 if __name__ == "__main__":

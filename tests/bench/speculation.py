@@ -7,12 +7,11 @@ speculation.py MODEL [--threads 2] [--only rewrite,prose,rows] [--draft-model FI
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import tempfile
 from typing import Any
 
-from serving import ROOT, Bench, Client, Home, job, report, seconds, words
+from serving import Bench, Client, Home, job, parser_of, report, run_parts, seconds, words
 
 SOURCE = '''\
 import csv
@@ -139,18 +138,10 @@ def rows(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rewrite, prose, rows)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
+    parser = parser_of(__doc__)
     parser.add_argument("--draft-model")
-    parser.add_argument("--dsd", default=ROOT / "build/dsd")
-    parser.add_argument("--threads", type=int)
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--only", default=",".join(parts))
-    args = parser.parse_args()
-    for name in args.only.split(","):
-        with tempfile.TemporaryDirectory(prefix="dsd-") as path:
-            parts[name](Bench(args, Home(path)))
+    run_parts(parser, rewrite, prose, rows)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,13 @@ import re
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from chart import Bar, draw
-from serving import ROOT, Bench, Client, Home, job, seconds, words
+from serving import Bench, Client, job, parser_of, run_parts, seconds, words
 
 PROMPT, DECODE, DEPTH = 512, 32, 32768
 BANDWIDTH, PEAK = "one stream's bandwidth limit", "the int8 peak"
@@ -29,18 +28,14 @@ TARGETS = {"decode": (BANDWIDTH, 0.70), "four streams": (BANDWIDTH, 1.4), "prefi
 Rates = dict[str, float]
 
 
-@dataclass
-class Run:
-    bench: Bench
-    args: argparse.Namespace
+def daemon(bench: Bench, **flags: Any) -> AbstractContextManager[Client]:
+    return bench.daemon(cpu_level=bench.args.cpu_level, kv=bench.args.kv, **flags)
 
-    def daemon(self, **flags: Any) -> Any:
-        return self.bench.daemon(cpu_level=self.args.cpu_level, kv=self.args.kv, **flags)
 
-    def medians(self, measure: Callable[[int], Rates]) -> Rates:
-        """Within a round the measurements take turns, so that a slow spell does not fall on one alone."""
-        rounds = [measure(number) for number in range(self.args.rounds)]
-        return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+def medians(bench: Bench, measure: Callable[[int], Rates]) -> Rates:
+    """Within a round the measurements take turns, so that a slow spell does not fall on one alone."""
+    rounds = [measure(number) for number in range(bench.args.rounds)]
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
 
 
 def beside(args: argparse.Namespace, name: str) -> str:
@@ -82,10 +77,10 @@ def peer_rates(args: argparse.Namespace) -> Rates:
     return {f"peer {name}": rate for name, rate in json.loads(done.stdout).items()}
 
 
-def rates(run: Run) -> None:
+def rates(bench: Bench) -> None:
     def measure(number: int) -> Rates:
-        found = peer_rates(run.args) | probe(run.args)
-        with run.daemon(slots=4) as client:
+        found = peer_rates(bench.args) | probe(bench.args)
+        with daemon(bench, slots=4) as client:
             return found | {
                 "decode": decode_rate(client, [[10]]),
                 "four streams": decode_rate(client, [[10], [11], [12], [13]]),
@@ -93,15 +88,15 @@ def rates(run: Run) -> None:
                 "prefill, default": prefill_rate(client, "exact", number),
             }
 
-    found, bars = run.medians(measure), []
+    found, bars = medians(bench, measure), []
     for name, (limit, target) in TARGETS.items():
         line(name, found[name], "tok/s", limit, found[limit])
         if peer := found.get(f"peer {name}"):
             line("", found[name], "tok/s", "llama.cpp", peer)
         bars.append(Bar(name, found[name] / found[limit], (peer or 0) / found[limit], target))
     line("prefill, default", found["prefill, default"], "tok/s", "full", found["prefill, full"])
-    if run.args.chart:
-        run.args.chart.write_text(draw(bars))
+    if bench.args.chart:
+        bench.args.chart.write_text(draw(bars))
 
 
 def evict(shards: list[Path]) -> None:
@@ -111,11 +106,11 @@ def evict(shards: list[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def cold(run: Run) -> None:
+def cold(bench: Bench) -> None:
     """Loading, and prefill, with the file dropped from the page cache. Nothing else may have it mapped."""
-    inspect = [beside(run.args, "dsctl"), "inspect", "--json", run.args.model]
+    inspect = [beside(bench.args, "dsctl"), "inspect", "--json", bench.args.model]
     header = json.loads(subprocess.run(inspect, check=True, stdout=subprocess.PIPE).stdout)
-    model = Path(run.args.model)
+    model = Path(bench.args.model)
     shards = list(model.parent.glob(re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(model.name))))
     largest = max(shards, key=lambda shard: shard.stat().st_size)
 
@@ -123,46 +118,40 @@ def cold(run: Run) -> None:
         read = ["dd", f"if={largest}", "of=/dev/null", "iflag=direct", "bs=64M", "status=none"]
         found = {"disk": largest.stat().st_size / 1e9 / seconds(lambda: subprocess.run(read, check=True))}
         evict(shards)
-        with run.daemon(engram="lazy") as client:
-            found["load"] = header["weight_bytes"] / 1e9 / run.bench.start_s
+        with daemon(bench, engram="lazy") as client:
+            found["load"] = header["weight_bytes"] / 1e9 / bench.start_s
             found["resident"] = client.call("status")["engram"]["resident_share"]
             found |= {name: prefill_rate(client, "exact", 100 + number) for name in ("cold", "warm")}
-        with run.daemon():
-            return found | {"restart": run.bench.start_s}
+        with daemon(bench):
+            return found | {"restart": bench.start_s}
 
-    found = run.medians(measure)
+    found = medians(bench, measure)
     line("load, from the disk", found["load"], "GB/s", "the disk's direct reads", found["disk"])
     print(f"{'load, from the page cache':<28}{found['restart']:9.4g} s")
     if header["table_bytes"]:
         line(f"prefill, {found['resident']:.0%} of Engram", found["cold"], "tok/s", "the warm rate", found["warm"])
 
 
-def depth(run: Run) -> None:
+def depth(bench: Bench) -> None:
     """The long prompt is computed once, and its checkpoint serves later runs of the same build too."""
     prompt = words(7, DEPTH)
-    with run.daemon(cache_dir=beside(run.args, "bench-cache"), context=DEPTH + DECODE) as client:
+    with daemon(bench, cache_dir=beside(bench.args, "bench-cache"), context=DEPTH + DECODE) as client:
         client.call("generate", **job(prompt, 1))
-        found = run.medians(lambda _: {"0": decode_rate(client, [[10]]), "deep": decode_rate(client, [prompt], True)})
+        found = medians(
+            bench, lambda _: {"0": decode_rate(client, [[10]]), "deep": decode_rate(client, [prompt], True)}
+        )
     line(f"decode at depth {DEPTH:,}", found["deep"], "tok/s", "depth 0", found["0"])
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rates, cold, depth)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
-    parser.add_argument("--dsd", default=ROOT / "build/dsd")
+    parser = parser_of(__doc__)
+    parser.set_defaults(threads=2)
     parser.add_argument("--peer", help="a Python that has llama-cpp-python")
-    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--cpu-level", default="auto")
     parser.add_argument("--kv", default="f16")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default=",".join(parts))
     parser.add_argument("--chart", type=Path, help="where to draw `rates` as an SVG")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="dsd-") as path:
-        run = Run(Bench(args, Home(path)), args)
-        for name in args.only.split(","):
-            parts[name](run)
+    run_parts(parser, rates, cold, depth)
 
 
 if __name__ == "__main__":
