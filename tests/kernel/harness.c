@@ -58,6 +58,16 @@ void test_defer(void (*release)(void *), void *object)
     latest = xmemdup(&(struct deferred){ release, object, latest }, sizeof *latest);
 }
 
+static void close_device(void *dev)
+{
+    ((struct device *)dev)->close(dev);
+}
+
+void test_defer_device(struct device *dev)
+{
+    test_defer(close_device, dev);
+}
+
 void *test_alloc(size_t bytes)
 {
     void *data = xcalloc(1, bytes);
@@ -139,17 +149,24 @@ static bool passes(const struct test *test)
     return true;
 }
 
+static bool skips_long_tests(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    return true;
+#else
+    return is_simulated;
+#endif
+}
+
 static void run_tests(const struct test tests[], size_t n_tests, const char *filter, const char *label, bool host_only)
 {
     for (const struct test *test = tests; test < tests + n_tests; test++) {
         if (test->host_only != host_only || !strstr(test->name, filter))
             continue;
-#ifdef __SANITIZE_ADDRESS__
-        if (test->is_long) {
+        if (test->is_long && skips_long_tests()) {
             printf("skip %-8s %s\n", label, test->name);
             continue;
         }
-#endif
         double start = clock_ms();
         bool passed = passes(test);
         printf("%-4s %-8s %s (%.0f ms)\n", passed ? "ok" : "FAIL", label, test->name, clock_ms() - start);

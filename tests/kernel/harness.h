@@ -12,7 +12,9 @@ struct test {
     const char *name;
     void (*run)(void);
     bool host_only; /* has nothing to do with the target: runs once, under `cpu` */
-    bool is_long;   /* would take minutes under ASan, where shorter tests run the same kernels */
+    /* Left out under ASan, where shorter tests run the same kernels, and in the simulator, which
+     * tests/e2e/test_conformance.py holds to the same gates. */
+    bool is_long;
 };
 
 /* clang-format off */
@@ -36,6 +38,7 @@ bool target_is_slow(void);
 
 /* Calls `release` when the test ends, the latest first. */
 void test_defer(void (*release)(void *), void *object);
+void test_defer_device(struct device *dev); /* closes it then */
 /* Releases at once all that was deferred since the mark, for a test of many cases. */
 const void *test_mark(void);
 void test_release(const void *mark);

@@ -7,16 +7,11 @@
 #include "base/rng.h"
 #include "tests/synth/values.h"
 
-static void close_device(void *dev)
-{
-    ((struct device *)dev)->close(dev);
-}
-
 static struct rig *rig_on(struct device *dev)
 {
     struct rig *rig = test_alloc(sizeof *rig);
 
-    test_defer(close_device, dev);
+    test_defer_device(dev);
     *rig = (struct rig){ .dev = dev, .step = { .op = dev->ops, .device = dev }, .rng = 1 };
     return rig;
 }

@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "engine/model/offload.h"
+#include "tests/kernel/fixture.h"
 #include "tests/kernel/rig.h"
 
-#define PATIENCE_MS 600000 /* only a hang reaches it */
-#define VOCABULARY 512
 #define CONTEXT 128
 
 static const char micro[] = "tests/data/micro.gguf", quant[] = "tests/data/quant-00001-of-00003.gguf";
@@ -41,37 +40,9 @@ static void a_route_to_no_expert_adds_nothing(void)
 
 /* ---- Models */
 
-static void close_file(void *file)
-{
-    gguf_close(file);
-}
-
-static void close_model(void *model)
-{
-    model_free(model);
-}
-
-static void close_team(void *team)
-{
-    team_close(team);
-}
-
-static struct model *read_model(const char *path)
-{
-    struct findings findings = { 0 };
-    struct gguf *file = gguf_open(path, &findings);
-    struct model *model = file ? model_read(file, &findings) : NULL;
-    struct error err;
-
-    test_defer(close_file, file);
-    test_defer(close_model, model);
-    CHECK_OK(findings_check(&findings, &err), err);
-    return model;
-}
-
 static struct model *load_on(struct team_options options, const char *path, int chunk, struct hosting hosting)
 {
-    struct model *model = read_model(path);
+    struct model *model = fixture_model(path);
     struct model_plan plan = { .kv = KV_F32, .slots = 1, .chunk = chunk, .context = CONTEXT, .hosting = hosting };
     struct error err;
 
@@ -79,12 +50,7 @@ static struct model *load_on(struct team_options options, const char *path, int 
     options.link.timeout_ms = PATIENCE_MS;
     plan.hosting.cpu = options.device;
     plan.hosting.timeout_ms = hosting.timeout_ms ? hosting.timeout_ms : PATIENCE_MS;
-    struct team *team = team_open(&options, &err);
-    CHECK_OK(team, err);
-    test_defer(close_team, team);
-    CHECK_OK(model_plan_team(model, team, &plan, &err) && model_load(model, NULL, NULL, &err), err);
-    for (int page = 0; page < CONTEXT / plan.page_tokens; page++)
-        model_map_page(model, 0, page, page);
+    fixture_load(model, fixture_team(team_open(&options, &err), &err), &plan);
     return model;
 }
 
@@ -93,27 +59,9 @@ static struct team_options on(enum device_kind kind, enum activations activation
     return (struct team_options){ .device = { kind, activations, .threads = 2 }, .link.mesh = { stages, tp } };
 }
 
-/* Positions first to end - 1, of which the last draws. Returns its logits, or NULL. */
-static float *try_step(struct model *model, int first, int end, struct error *err)
-{
-    int32_t tokens[CONTEXT];
-    float *logits = test_alloc(VOCABULARY * sizeof *logits);
-    const struct model_span span = {
-        0, tokens, first, end - first, .n_draws = 1, &(struct draw){ 0 }, &(struct drawn){ 0 }, logits
-    };
-
-    for (int p = 0; p < CONTEXT; p++)
-        tokens[p] = p * p * 37 % VOCABULARY;
-    return model_step(model, &span, 1, err) ? logits : NULL;
-}
-
 static float *step(struct model *model, int first, int end)
 {
-    struct error err;
-    float *logits = try_step(model, first, end, &err);
-
-    CHECK_OK(logits, err);
-    return logits;
+    return fixture_step(model, first, end, 0);
 }
 
 /* A streamed prompt, a short one, and tokens during which experts move. */
@@ -181,7 +129,7 @@ static void a_host_that_does_not_answer_is_named_at_the_deadline(void)
     watched = model->ranks->depot.box.slip;
     ops->feed_forward = compute_too_late;
     model->offload->cpu->ops = ops;
-    CHECK(!try_step(model, 0, 1, &err));
+    CHECK(!fixture_try_step(model, 0, 1, 0, &err));
     CHECK_THAT(strstr(err.msg, "has waited 50 ms for the experts on cpu"), "%s", err.msg);
 }
 
@@ -204,7 +152,7 @@ static struct model_plan fitted(struct model *model, struct hosting hosting, uin
 
 static void auto_hosts_only_what_does_not_fit_and_caches_in_what_is_spare(void)
 {
-    struct model *model = read_model(quant);
+    struct model *model = fixture_model(quant);
     const uint64_t all = model_info(model)->weight_bytes;
     const int layers = model_info(model)->layers;
     const struct model_plan roomy = fitted(model, (struct hosting){ .layers = HOST_AUTO }, 2 * all);

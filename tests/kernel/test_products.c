@@ -20,13 +20,6 @@ static const enum quant_type types[] = {
 
 /* ---- Rigs and inputs */
 
-static void close_device(void *device)
-{
-    struct device *dev = device;
-
-    dev->close(dev);
-}
-
 /* That many nodes, which are all the host's first. */
 static struct nodes described_nodes(int count)
 {
@@ -50,7 +43,7 @@ static struct rig *rig_with(int n_nodes, struct device_options options)
     options.cpu_level = cpu_of(rig->dev)->level;
     other->dev = other->step.device = cpu_open_on(&nodes, &options, &err);
     CHECK_OK(other->dev, err);
-    test_defer(close_device, other->dev);
+    test_defer_device(other->dev);
     other->step.op = other->dev->ops;
     return other;
 }
@@ -359,7 +352,7 @@ static void experts_stay_in_their_file_unless_all_the_weights_fit(void)
             cpu_open(&(struct device_options){ .threads = 1, .weight_bytes = fits ? 136 : 1ULL << 60 }, &err);
 
         CHECK_OK(dev, err);
-        test_defer(close_device, dev);
+        test_defer_device(dev);
         CHECK_OK(dev->load(dev, &dense, WEIGHT_MATRIX, source, &err), err);
         CHECK_OK(dev->load(dev, &routed, WEIGHT_EXPERTS, source, &err), err);
         CHECK(dense.data != source);

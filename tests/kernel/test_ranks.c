@@ -4,16 +4,9 @@
 
 #include "base/rng.h"
 #include "engine/model/deepseek.h"
-#include "tests/kernel/harness.h"
+#include "tests/kernel/fixture.h"
 
-#define PATIENCE_MS 600000 /* only a hang reaches it */
-#define VOCABULARY 512
 #define CONTEXT 256
-
-static void close_team(void *team)
-{
-    team_close(team);
-}
 
 static struct team *join(struct mesh mesh, enum link_kind kind, int timeout_ms)
 {
@@ -22,10 +15,7 @@ static struct team *join(struct mesh mesh, enum link_kind kind, int timeout_ms)
 
     for (int rank = 0; rank < mesh_ranks(mesh); rank++)
         devices[rank] = target_open(ACTIVATIONS_F32, 1);
-    struct team *team = team_join(devices, &(struct link_options){ mesh, kind, timeout_ms }, &err);
-    CHECK_OK(team, err);
-    test_defer(close_team, team);
-    return team;
+    return fixture_team(team_join(devices, &(struct link_options){ mesh, kind, timeout_ms }, &err), &err);
 }
 
 /* ---- Collectives */
@@ -173,56 +163,13 @@ static void nobody_waits_for_a_rank_that_has_failed(void)
 
 /* ---- Models */
 
-static void close_file(void *file)
-{
-    gguf_close(file);
-}
-
-static void close_model(void *model)
-{
-    model_free(model);
-}
-
-static struct model *read_model(const char *path)
-{
-    struct findings findings = { 0 };
-    struct gguf *file = gguf_open(path, &findings);
-    struct model *model = file ? model_read(file, &findings) : NULL;
-    struct error err;
-
-    test_defer(close_file, file);
-    test_defer(close_model, model);
-    CHECK_OK(findings_check(&findings, &err), err);
-    return model;
-}
-
 static struct model *load_micro(struct mesh mesh, int chunk)
 {
-    struct model *model = read_model("tests/data/micro.gguf");
+    struct model *model = fixture_model("tests/data/micro.gguf");
     struct model_plan plan = { .kv = KV_F32, .slots = 1, .chunk = chunk, .context = CONTEXT };
-    struct error err;
 
-    CHECK_OK(model_plan_team(model, join(mesh, LINK_AUTO, PATIENCE_MS), &plan, &err), err);
-    CHECK_OK(model_load(model, NULL, NULL, &err), err);
-    for (int page = 0; page < CONTEXT / plan.page_tokens; page++)
-        model_map_page(model, 0, page, page);
+    fixture_load(model, join(mesh, LINK_AUTO, PATIENCE_MS), &plan);
     return model;
-}
-
-/* Positions first to end - 1, of which the last draws. Returns its logits. */
-static float *step(struct model *model, int first, int end, int landing)
-{
-    int32_t tokens[CONTEXT];
-    float *logits = test_alloc(VOCABULARY * sizeof *logits);
-    const struct model_span span = {
-        0, tokens, first, end - first, landing, .n_draws = 1, &(struct draw){ 0 }, &(struct drawn){ 0 }, logits
-    };
-    struct error err;
-
-    for (int p = 0; p < CONTEXT; p++)
-        tokens[p] = p * p * 37 % VOCABULARY;
-    CHECK_OK(model_step(model, &span, 1, &err), err);
-    return logits;
 }
 
 static void *fetched(struct model *model, int rank, const void *array, size_t bytes)
@@ -243,8 +190,8 @@ static void ranks_agree_bit_for_bit_on_streams_experts_and_rows(void)
     struct model *model = load_micro((struct mesh){ 1, 3 }, n_rows);
     const struct deepseek *first = model->ranks[0].network;
 
-    CHECK_CLOSE(step(model, 0, n_rows, 0), step(load_micro((struct mesh){ 1, 1 }, n_rows), 0, n_rows, 0), VOCABULARY,
-                1e-4);
+    CHECK_CLOSE(fixture_step(model, 0, n_rows, 0),
+                fixture_step(load_micro((struct mesh){ 1, 1 }, n_rows), 0, n_rows, 0), VOCABULARY, 1e-4);
     for (int rank = 1; rank < 3; rank++) {
         const struct deepseek *n = model->ranks[rank].network;
 
@@ -265,8 +212,8 @@ static void stages_and_passes_change_no_bit(void)
     struct model *one = load_micro((struct mesh){ 1, 1 }, n), *four = load_micro((struct mesh){ 4, 1 }, n);
 
     CHECK(four->plan.pass_rows < n);
-    CHECK_SAME(step(four, 0, n, n - 1), step(one, 0, n, n - 1), VOCABULARY * sizeof(float));
-    CHECK_SAME(step(four, n, n + 1, n), step(one, n, n + 1, n), VOCABULARY * sizeof(float));
+    CHECK_SAME(fixture_step(four, 0, n, n - 1), fixture_step(one, 0, n, n - 1), VOCABULARY * sizeof(float));
+    CHECK_SAME(fixture_step(four, n, n + 1, n), fixture_step(one, n, n + 1, n), VOCABULARY * sizeof(float));
 }
 
 /* ---- Giving a step up half-way */
@@ -291,7 +238,7 @@ static void all_ranks_give_a_step_up_at_the_same_place(void)
 
     for (size_t m = 0; m < COUNT(meshes); m++) {
         struct model *model = load_micro(meshes[m], n);
-        const float *wanted = step(model, 0, n, n - 1);
+        const float *wanted = fixture_step(model, 0, n, n - 1);
         struct ops *ops = memcpy(test_alloc(sizeof *ops), model->ranks->dev->ops, sizeof *ops);
 
         true_remember = ops->remember;
@@ -299,10 +246,10 @@ static void all_ranks_give_a_step_up_at_the_same_place(void)
         model->ranks->dev->ops = ops;
         model_watch(model, &abandon);
         atomic_store(&ops_left, 3);
-        step(model, 0, n, n - 1);
+        fixture_step(model, 0, n, n - 1);
         CHECK(model_abandoned(model));
         atomic_store(&abandon, false);
-        CHECK_SAME(step(model, 0, n, n - 1), wanted, VOCABULARY * sizeof(float));
+        CHECK_SAME(fixture_step(model, 0, n, n - 1), wanted, VOCABULARY * sizeof(float));
     }
 }
 
@@ -320,7 +267,7 @@ static bool fit(struct model *model, struct mesh mesh, const uint64_t free_bytes
 
 static void stages_are_sized_by_their_free_memory(void)
 {
-    struct model *model = read_model("tests/data/quant-00001-of-00003.gguf");
+    struct model *model = fixture_model("tests/data/quant-00001-of-00003.gguf");
     const uint64_t all = model_info(model)->weight_bytes;
     struct error err;
 
@@ -336,7 +283,7 @@ static void stages_are_sized_by_their_free_memory(void)
 static void ranks_take_turns_at_what_does_not_divide(void)
 {
     const int all_columns = 10 * 32; /* of an expert in each layer */
-    struct model *model = read_model("tests/data/micro.gguf");
+    struct model *model = fixture_model("tests/data/micro.gguf");
     struct error err;
 
     for (int tp = 2; tp <= MAX_TP; tp++) {
