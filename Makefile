@@ -66,6 +66,10 @@ $(BUILD)/obj/%.avx512.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(AVX512) -DLEVEL=avx512 -MMD -MP -c $< -o $@
 
+# Line tables are enough for the unrolled kernels, whose variables would take half as long again to compile.
+CPU_KERNELS := $(call objects,$(call sources,engine/backend/cpu/products engine/backend/cpu/vector)) $(VECTOR_OBJ)
+$(CPU_KERNELS): ALL_CFLAGS := $(ALL_CFLAGS:-g=-g1)
+
 $(CORE): $(call objects,$(CORE_SRC)) $(VECTOR_OBJ)
 $(ENGINE): $(call objects,$(ENGINE_SRC))
 $(SHARED): $(call objects,$(SHARED_SRC))

@@ -4,7 +4,7 @@
 C_FILES := $(foreach kind,c h cu cuh cpp,$(call sources,base client conf daemon engine libproto packaging tests,$(kind)))
 LINT_BIN = $(BUILD)/lint/venv/bin
 PYTHON_LINTERS = ruff==0.17.8 mypy==2.5.0
-TYPED_PYTHON = tests/make_model.py $(wildcard tests/bench/*.py)
+TYPED_PYTHON = $(filter-out tests/e2e/%,$(call sources,client packaging tests,py))
 
 $(LINT_BIN)/ruff:
 	$(PYTHON) -m venv $(BUILD)/lint/venv
@@ -36,18 +36,17 @@ $(BUILD)/lint/%.tidy: % .clang-tidy
 
 # Instrumented, the CPU's kernels are a hundred times slower. Their own tests check them that way, and the daemon, which
 # has other things to show, links the ordinary ones.
-PLAIN_KERNELS = $(call objects,$(call sources,engine/backend/cpu/products engine/backend/cpu/vector)) $(VECTOR_OBJ)
-sanitized = $(MAKE) BUILD=$(BUILD)/$1 CFLAGS='-O1 -g1' EXTRA='$2' LINK_FIRST='$(PLAIN_KERNELS)'
+sanitized = $(MAKE) BUILD=$(BUILD)/$1 CFLAGS='-O1 -g1' EXTRA='$2' LINK_FIRST='$(CPU_KERNELS)'
 
 sanitize: sanitize-address sanitize-thread
-sanitize-address: $(PLAIN_KERNELS)
+sanitize-address: $(CPU_KERNELS)
 	+$(call sanitized,asan,-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all) \
 		PYTEST_FLAGS="--seeds=1 -m 'not sim'" test-sim test-kernel test-unit test-e2e
 
 # Where threads meet: the CPU's pool, and the daemon with its engine. The simulator's fibers would confuse it.
 THREADED_TESTS = $(addprefix tests/e2e/test_,same_bits.py placement.py scheduling.py checkpoint_files.py lifecycle.py \
 	access.py reload.py)
-sanitize-thread: $(PLAIN_KERNELS)
+sanitize-thread: $(CPU_KERNELS)
 	+$(call sanitized,tsan,-fsanitize=thread) $(BUILD)/tsan/dsd $(BUILD)/tsan/dsctl $(BUILD)/tsan/tests/kernel/test_host
 	$(BUILD)/tsan/tests/kernel/test_host cpu
 	$(PYTEST) $(THREADED_TESTS) --build=$(BUILD)/tsan --seeds=1 -m 'not sim'

@@ -113,7 +113,11 @@ class Soak:
                 self.daemon.kill()
             else:
                 footprints.append(self.settle())
-            print(f"round {n}: {self.tally.counts['accepted']} jobs,", *footprints[-1:] or ["killed"], flush=True)
+            print(
+                f"round {n}: {self.tally.counts['accepted']} jobs,",
+                footprints[-1] if footprints else "killed",
+                flush=True,
+            )
         self.daemon.stop()
         return footprints
 
