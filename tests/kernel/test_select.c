@@ -125,6 +125,17 @@ static void the_real_shape_matches_the_twin(void)
     check_shapes(&shape, 1);
 }
 
+/* Its 64 heads are more than a card's warp sums at a time. */
+static void the_real_shape_of_v4_matches_the_twin(void)
+{
+    static const struct shape shapes[] = {
+        { 64, 128, 512, 2, { { 2400, 1, 0 } }, 3, .type = STORE_F16 },
+        { 64, 128, 512, 2, { { 2400, 1, 0 } }, 3, .type = STORE_Q8 },
+    };
+
+    check_shapes(shapes, COUNT(shapes));
+}
+
 /* Fractions, so that a query which is rounded for the wrong type of keys chooses others. */
 static void scaled_keys_are_read_as_stored_whatever_the_width(void)
 {
@@ -170,6 +181,7 @@ int main(int argc, char **argv)
         TEST(any_shape_matches_the_twin),
         TEST(candidates_keep_the_newest_block_and_limit_later_layers),
         TEST(the_real_shape_matches_the_twin),
+        TEST(the_real_shape_of_v4_matches_the_twin),
         TEST(scaled_keys_are_read_as_stored_whatever_the_width),
         TEST(a_large_context_changes_no_choice),
         TEST(queries_keep_their_precision_beside_f16_keys),
