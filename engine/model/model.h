@@ -130,6 +130,8 @@ bool model_abandoned(const struct model *model); /* the last step */
 int model_depth(const struct model *model, int distance);
 /* From this distance on, rows stop at the boundary. */
 int model_tail(const struct model *model);
+/* The `floor` of an approximate prefill whose first logits follow position `first_draw`; 0 if it would skip nothing. */
+int model_floor(const struct model *model, int first_draw);
 
 /* Routes to hosted experts so far: those that a card's cache served, those that the host did, and those of streamed
  * prompts; and the experts that have moved into the cache. */

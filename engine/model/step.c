@@ -4,6 +4,7 @@
 #include "engine/model/offload.h"
 
 #define GOOD_PASS_ROWS 512 /* fewer would mostly be reading the same weights again */
+#define YOCO_SLACK 12      /* positions beyond one window, as in DeepSeek's own engine */
 #define GIVEN_UP (1 << 30)
 
 /* A layer's output at one position needs the layer below on window - 1 earlier ones, so the work that matters is a
@@ -21,6 +22,11 @@ int model_depth(const struct model *model, int distance)
 int model_tail(const struct model *model)
 {
     return (model->info.layers - 1 - model->info.boundary) * stair_length(model);
+}
+
+int model_floor(const struct model *model, int first_draw)
+{
+    return model_tail(model) ? MAX(first_draw + 1 - (model->info.window + YOCO_SLACK), 0) : 0;
 }
 
 /* ---- Passes */

@@ -2,9 +2,8 @@
 
 #include <limits.h>
 
-#define YOCO_SLACK 12 /* positions beyond one window, as in DeepSeek's own engine */
-#define WINDOWS_PER_INTERVAL 32
-#define DENSE_INTERVAL 4096
+#define WINDOWS_PER_INTERVAL 32 /* between the checkpoints of a long prompt, each of which copies the windows */
+#define WINDOWLESS_INTERVAL 4096
 
 bool route_allows(const struct model *model, enum prefill prefill, struct error *err)
 {
@@ -17,15 +16,15 @@ bool route_allows(const struct model *model, enum prefill prefill, struct error 
 
 void route_init(struct route *route, const struct model *model, enum prefill prefill, int first_draw, int end)
 {
-    int window = model_info(model)->window, tail = model_tail(model);
+    int window = model_info(model)->window;
 
     *route = (struct route){
         .end = end,
         .first_draw = first_draw,
-        .floor = prefill == PREFILL_YOCO && tail ? MAX(first_draw + 1 - (window + YOCO_SLACK), 0) : 0,
+        .floor = prefill == PREFILL_YOCO ? model_floor(model, first_draw) : 0,
         .full = prefill == PREFILL_FULL,
-        .tail = tail,
-        .interval = window ? WINDOWS_PER_INTERVAL * MAX(window, 16) : DENSE_INTERVAL,
+        .tail = model_tail(model),
+        .interval = window ? WINDOWS_PER_INTERVAL * MAX(window, 16) : WINDOWLESS_INTERVAL,
     };
     if (route->floor && first_draw == end) /* the replay serves only logits */
         route->first_draw = route->end = route->floor;
