@@ -101,8 +101,10 @@ static inline T __ldg(const T *address)
 #define __ldcv __ldg
 #define __threadfence_system __threadfence
 
+/* Kernels take turns, but the host's threads read pinned memory meanwhile, so the compiler must keep the order. */
 static inline void __threadfence()
 {
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
 }
 
 #define SIM_ATOMIC(name, result)                                                   \
