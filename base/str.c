@@ -12,6 +12,11 @@ struct str str_of(const char *text)
     return (struct str){ text, text ? strlen(text) : 0 };
 }
 
+struct str str_or(struct str s, const char *otherwise)
+{
+    return s.data ? s : str_of(otherwise);
+}
+
 bool str_equal(struct str a, struct str b)
 {
     return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);

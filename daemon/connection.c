@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/bounds.h"
 #include "daemon/job.h"
 #include "daemon/methods.h"
 #include "daemon/report.h"
@@ -14,6 +13,10 @@
 /* One turn does this much at most, and then other connections have theirs. */
 #define BYTES_PER_TURN (128u << 10)
 #define MESSAGES_PER_TURN 64
+
+/* Past either, a connection's requests are left unread until it falls below again. */
+#define PAUSE_UNSENT_BYTES (4u << 20)
+#define PAUSE_UNPREPARED_BYTES (64u << 20) /* of requests that the engine has not yet accepted or answered */
 
 /* ---- Sending */
 
@@ -120,10 +123,10 @@ static bool takes_requests(const struct connection *connection)
 {
     const struct config *c = connection->server->config;
     size_t most_unsent =
-        (size_t)MIN(connection->grant.scope ? LIMIT_UNSENT_BYTES : c->max_hello_bytes, c->max_unread_bytes);
+        (size_t)MIN(connection->grant.scope ? PAUSE_UNSENT_BYTES : c->max_hello_bytes, c->max_unread_bytes);
 
     return connection->inflow == INFLOW_OPEN && connection->outbox.bytes < most_unsent &&
-           connection->unprepared_bytes < LIMIT_UNPREPARED_BYTES;
+           connection->unprepared_bytes < PAUSE_UNPREPARED_BYTES;
 }
 
 /* True if every message that has arrived was served. */

@@ -101,7 +101,7 @@ static bool read_envelope(struct envelope *envelope, const struct call *call, st
 {
     const msgpack_object *notify = field(call->params, "notify");
     size_t limit = (size_t)call->server->config->max_notify_bytes;
-    struct str method = field(notify, "method") ? field_str(notify, "method") : STR("event");
+    struct str method = str_or(field_str(notify, "method"), "event");
     struct values args = field_array(notify, "args");
 
     snprintf(envelope->method, sizeof envelope->method, "%.*s", STR_ARG(method));

@@ -7,6 +7,7 @@
 #include "conf/hub.h"
 #include "daemon/plan.h"
 #include "daemon/server.h"
+#include "daemon/setup.h"
 
 enum { EXIT_BAD_SETTINGS = 2 };
 
@@ -56,7 +57,7 @@ static int check(const struct config *config)
         return fail(EXIT_FAILURE, &err);
     free(path);
     bool ok = peers_read(&peers, config->admit_users, &err) && peers_find_group(&group, config->socket_group, &err) &&
-              server_find_drafter(&drafter, config, &err);
+              setup_find_drafter(&drafter, config, &err);
     peers_free(&peers);
     free(drafter);
     if (!ok)

@@ -3,12 +3,16 @@
 #include "base/version.h"
 #include "daemon/admin.h"
 #include "daemon/bounds.h"
+#include "daemon/input.h"
 #include "daemon/job.h"
 #include "daemon/poll.h"
 #include "daemon/reload.h"
 #include "daemon/report.h"
 #include "daemon/request.h"
+#include "daemon/status.h"
 #include "libproto/code.h"
+
+#define MAX_WAIT_MS 600000 /* of one poll */
 
 /* ---- Parameters */
 
@@ -70,7 +74,7 @@ static const struct param cancel_params[] = { { "job", .type = PARAM_INT, .max =
 static const struct param poll_params[] = {
     INCLUDE(cancel_params),
     { "after", .type = PARAM_INT, .max = INT64_MAX },
-    { "wait_ms", .type = PARAM_FLOAT, .max = LIMIT_WAIT_MS },
+    { "wait_ms", .type = PARAM_FLOAT, .max = MAX_WAIT_MS },
     { 0 },
 };
 
@@ -117,7 +121,7 @@ static bool do_hello(struct call *call, struct error *err)
     struct str client = field_str(call->params, "client");
     const struct param *option;
 
-    if (!connection_admit(connection, field(call->params, "token"), client.data ? client : STR("anonymous"), err))
+    if (!connection_admit(connection, field(call->params, "token"), str_or(client, "anonymous"), err))
         return false;
     pack_text(&call->response, "owner", connection->grant.owner.text);
     pack_text(&call->response, "scope", scope_word(connection->grant.scope));
@@ -133,7 +137,7 @@ static bool do_hello(struct call *call, struct error *err)
 static bool do_status(struct call *call, struct error *err)
 {
     (void)err;
-    report_status(&call->response, call->server, &call->connection->grant);
+    status_report(&call->response, call->server, &call->connection->grant);
     return true;
 }
 
@@ -141,7 +145,7 @@ static bool read_checkpoint_input(struct request *request, const struct call *ca
 {
     const char *id = arena_str(&request->arena, field_str(call->params, "id")).data;
 
-    if (request_has_input(call->params))
+    if (input_is_given(call->params))
         return error_set(err, ERR_INVALID, "give an input or an id, not both");
     request->input.kind = INPUT_TOKENS;
     return engine_checkpoint_tokens(call->server->engine, request->cache_owner, id, &request->input.tokens,
@@ -154,7 +158,7 @@ static bool start(struct call *call, enum request_kind kind, enum delivery deliv
         return false;
     struct request *request = request_new(kind, call->params, call->connection);
     bool has_input = field(call->params, "id") ? read_checkpoint_input(request, call, err)
-                                               : request_read_input(request, call->params, call->server->config, err);
+                                               : input_read(request, call->params, call->server->config, err);
 
     if (has_input && job_start(call, request, delivery, err))
         return true;

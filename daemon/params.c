@@ -282,3 +282,24 @@ bool params_check(const struct param table[], const msgpack_object *map, struct 
 
     return check_value(&(struct param){ .type = PARAM_MAP, .of = table }, map ? map : &none, NULL, err);
 }
+
+/* ---- Copying out of the message */
+
+struct str params_copy_text(struct arena *arena, const msgpack_object *map, const char *key)
+{
+    return arena_str(arena, field_str(map, key));
+}
+
+const struct str *params_copy_texts(size_t *n, const msgpack_object *value, struct arena *arena)
+{
+    struct values array = value_str(value).data ? (struct values){ value, 1 } : value_array(value);
+    struct str *texts = arena_alloc(arena, array.n, sizeof *texts);
+
+    for (size_t i = 0; i < array.n; i++) {
+        const msgpack_object *part = field(&array.items[i], "text");
+
+        texts[i] = arena_str(arena, value_str(part ? part : &array.items[i]));
+    }
+    *n = array.n;
+    return texts;
+}

@@ -1,6 +1,7 @@
 /* params.h: checks a request's parameters against a table, so that handlers can read them without checking. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "libproto/value.h"
 
@@ -37,3 +38,8 @@ bool params_check(const struct param table[], const msgpack_object *map, struct 
 int32_t params_token(const msgpack_object *key);
 /* The table's nth named row, with includes spliced in, or NULL past the last. */
 const struct param *params_row(const struct param table[], size_t n);
+
+/* Copies that outlive the message. An absent field stays absent. */
+struct str params_copy_text(struct arena *arena, const msgpack_object *map, const char *key);
+/* From text, or from an array of text or of parts that hold it. */
+const struct str *params_copy_texts(size_t *n, const msgpack_object *value, struct arena *arena);

@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "conf/hub.h"
-#include "daemon/server.h"
+#include "daemon/setup.h"
 
 #define JSON_VERSION 1
 
@@ -175,10 +175,10 @@ bool plan_print(const struct config *config, struct error *err)
     const struct hardware_options hardware = { given->idle, given->cards, (uint64_t)given->ram_bytes, given->link_gb_s,
                                                given->ram_gb_s };
     char *model = NULL, *drafter = NULL;
-    bool ok = find_model(&model, config->model, err) && server_find_drafter(&drafter, config, err);
+    bool ok = find_model(&model, config->model, err) && setup_find_drafter(&drafter, config, err);
 
     if (ok) {
-        const struct engine_config engine = server_engine_config(config, model, drafter);
+        const struct engine_config engine = setup_engine(config, model, drafter);
 
         ok = engine_forecast(&forecast, &engine, &hardware, err);
     }

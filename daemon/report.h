@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "daemon/server.h"
+#include "engine/engine.h"
 #include "libproto/pack.h"
 
 void report_error(struct pack *p, const struct error *err);
@@ -11,6 +11,5 @@ void report_result(struct pack *p, struct engine *engine, enum request_kind kind
 /* `type` and what goes with it, for an event of a `generate` job that clients see. */
 void report_event(struct pack *p, struct engine *engine, const struct event *event);
 
-void report_status(struct pack *p, const struct server *server, const struct grant *grant);
 void report_jobs(struct pack *p, struct engine *engine, const char *owner, bool recent);
 void report_checkpoints(struct pack *p, struct engine *engine, const char *owner);

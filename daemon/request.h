@@ -1,18 +1,12 @@
-/* request.h: the parameters that say what the engine should do, and their translation into a request. */
+/* request.h: the options of a job and of its sampling, and the engine's request that they make. Loop thread only. */
 #pragma once
 
 #include "daemon/connection.h"
 #include "daemon/params.h"
 
-/* Tables for PARAM_INCLUDE. */
-extern const struct param input_params[], job_params[], sampling_params[];
-extern const struct param token_id_param; /* an item of `tokens` */
+extern const struct param job_params[], sampling_params[]; /* tables for PARAM_INCLUDE */
 
 /* From parameters that have passed their table. What they leave out comes from the connection and the settings. The
- * input is left empty. */
+ * input is left to input_read. */
 struct request *request_new(enum request_kind kind, const msgpack_object *params, const struct connection *connection);
-/* Fails unless the parameters hold exactly one input. */
-bool request_read_input(struct request *request, const msgpack_object *params, const struct config *config,
-                        struct error *err);
-bool request_has_input(const msgpack_object *params);
 void request_free(struct request *request);

@@ -2,89 +2,21 @@
 
 #include <signal.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "conf/hub.h"
 #include "daemon/connection.h"
 #include "daemon/job.h"
 #include "daemon/listener.h"
 #include "daemon/reload.h"
-#include "daemon/words.h"
+#include "daemon/setup.h"
 
 #define DRAIN_SECONDS 2.0
 
-static struct team_options team_options_of(const struct config *config)
-{
-    struct team_options team = {
-        .device = {
-            .kind = word_index(device_words, str_of(config->device)),
-            .activations = word_index(activations_words, str_of(config->activations)),
-            .cpu_level = word_index(cpu_level_words, str_of(config->cpu_level)),
-            .threads = (int)config->threads,
-            .gpu = (int)config->gpu,
-        },
-        .link = {
-            .mesh = { (int)config->layer_split, (int)config->tp },
-            .kind = word_index(link_words, str_of(config->link)),
-            .timeout_ms = (int)config->link_timeout_ms,
-        },
-        .n_gpus = MIN(config->gpus.n, MAX_RANKS),
-        .reserve_bytes = (uint64_t)config->gpu_reserve_bytes,
-    };
-
-    for (int i = 0; i < team.n_gpus; i++)
-        team.gpus[i] = config->gpus.values[i];
-    return team;
-}
-
-static struct hosting hosting_of(const struct config *config)
-{
-    return (struct hosting){
-        .layers = str_is(STR("all"), config->cpu_moe)    ? HOST_ALL
-                  : str_is(STR("auto"), config->cpu_moe) ? HOST_AUTO
-                                                         : (int)strtol(config->cpu_moe, NULL, 10),
-        .fixed = config->fixed_experts,
-        /* No expert fits in a byte. */
-        .cache_bytes = config->expert_cache_bytes == CONFIG_UNSET ? 0 : (uint64_t)MAX(config->expert_cache_bytes, 1),
-        .stream_rows = (int)config->expert_stream_rows,
-    };
-}
-
-struct engine_config server_engine_config(const struct config *config, const char *model, const char *drafter)
-{
-    return (struct engine_config){
-        .model = model,
-        .spec = drafter                            ? SPEC_DSPARK
-                : str_is(STR("off"), config->spec) ? SPEC_OFF
-                                                   : SPEC_NGRAM,
-        .draft_model = drafter,
-        .team = team_options_of(config),
-        .hosting = hosting_of(config),
-        .kv = word_index(kv_words, str_of(config->kv)),
-        .engram = word_index(engram_words, str_of(config->engram)),
-        .prefill = word_index(prefill_words, str_of(config->prefill)),
-        .slots = (int)config->slots,
-        .context = (int)config->context,
-        .chunk = (int)config->chunk,
-        .history_tokens = (int)config->history,
-        .gguf_entries = (int)config->max_gguf_entries,
-        .max_jobs = (int)config->max_jobs,
-        .max_client_jobs = (int)config->max_client_jobs,
-        .stop_limit_ms = (int)config->stop_limit_ms,
-        .step_ms = (int)config->step_ms,
-        .step_limit_ms = (int)config->step_limit_ms,
-        .cache_memory_bytes = (uint64_t)config->cache_memory_bytes,
-        .cache_disk_bytes = (uint64_t)config->cache_disk_bytes,
-        .cache_dir = config->paths.cache_dir,
-    };
-}
-
 void server_retune(struct server *server)
 {
-    const struct engine_config config = server_engine_config(server->config, server->model_path, server->draft_path);
+    const struct engine_config config = setup_engine(server->config, server->model_path, server->draft_path);
 
     engine_retune(server->engine, &config);
 }
@@ -220,29 +152,6 @@ static bool open_loop(struct server *server, struct error *err)
     return true;
 }
 
-/* Absolute, since clients have other working directories. Links stay, since shards are found by name. */
-static bool find_model(char **absolute, const char *name, struct error *err)
-{
-    char *path;
-
-    if (!hub_resolve(name, &path, err))
-        return false;
-    char *dir = path[0] == '/' ? NULL : get_current_dir_name();
-    *absolute = dir ? xasprintf("%s/%s", dir, path) : xstrdup(path);
-    free(dir);
-    free(path);
-    return true;
-}
-
-bool server_find_drafter(char **path, const struct config *config, struct error *err)
-{
-    bool is_needed = strcmp(config->spec, "dspark") == 0, is_wanted = is_needed || strcmp(config->spec, "auto") == 0;
-
-    if (strcasecmp(config->draft_model, "none") == 0)
-        return !is_needed || error_set(err, ERR_INVALID, "--spec dspark needs a drafter: give --draft-model FILE");
-    return !is_wanted || find_model(path, config->draft_model, err) || error_prefix(err, "draft-model");
-}
-
 /* Clients read the token as soon as they can connect, and of two daemons the one with the socket must get the lock. */
 static bool open_doors(struct server *server, struct error *err)
 {
@@ -264,11 +173,11 @@ bool server_run(struct server *server, struct error *err)
 {
     server->started_ms = clock_ms();
     list_init(&server->connections);
-    if (!open_loop(server, err) || !find_model(&server->model_path, server->config->model, err) ||
-        !server_find_drafter(&server->draft_path, server->config, err) || !open_doors(server, err))
+    if (!open_loop(server, err) || !setup_find_model(&server->model_path, server->config->model, err) ||
+        !setup_find_drafter(&server->draft_path, server->config, err) || !open_doors(server, err))
         return false;
     worker_start(&server->worker);
-    server->engine_config = server_engine_config(server->config, server->model_path, server->draft_path);
+    server->engine_config = setup_engine(server->config, server->model_path, server->draft_path);
     server->engine = engine_start(&server->engine_config, wake, server);
     supervisor_start(&server->supervisor, &server->service, server->engine);
 

@@ -53,8 +53,3 @@ bool server_run(struct server *server, struct error *err);
 /* Passes changed settings on to the engine. */
 void server_retune(struct server *server);
 void server_stop(struct server *server);
-/* Borrows all three. `drafter` may be NULL. */
-struct engine_config server_engine_config(const struct config *config, const char *model, const char *drafter);
-/* Sets *path, which the caller frees, if the settings call for a drafter. `--spec off` and `--spec ngram` pass over one
- * that is named. */
-bool server_find_drafter(char **path, const struct config *config, struct error *err);

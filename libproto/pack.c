@@ -134,6 +134,14 @@ void pack_floats(struct pack *p, const char *key, const float values[], size_t n
         msgpack_pack_float(PACKER(p), values[i]);
 }
 
+void pack_counts(struct pack *p, const char *key, const struct pack_count counts[])
+{
+    pack_map(p, key);
+    for (; counts->key; counts++)
+        pack_int(p, counts->key, (int64_t)counts->value);
+    pack_close(p);
+}
+
 void pack_object(struct pack *p, const char *key, const msgpack_object *value)
 {
     begin_value(p, key);

@@ -51,3 +51,12 @@ void pack_object(struct pack *p, const char *key, const msgpack_object *value);
 void pack_packed(struct pack *p, struct str values, size_t n);
 /* The header of a bin that ends the message. The caller sends its `len` bytes next, and so need not copy them. */
 void pack_bin_header(struct pack *p, const char *key, size_t len);
+
+struct pack_count {
+    const char *key; /* NULL ends the list */
+    uint64_t value;
+};
+
+void pack_counts(struct pack *p, const char *key, const struct pack_count counts[]);
+/* A whole map of integers: PACK_COUNTS(p, "jobs", { "running", 1 }, { "waiting", 2 }). */
+#define PACK_COUNTS(p, key, ...) pack_counts(p, key, (const struct pack_count[]){ __VA_ARGS__, { 0 } })

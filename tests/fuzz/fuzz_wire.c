@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "daemon/bounds.h"
+#include "daemon/input.h"
 #include "daemon/request.h"
 #include "engine/text/guide.h"
 #include "tests/fuzz/fuzz.h"
@@ -43,7 +44,7 @@ static bool prepare(const struct text *text, const msgpack_object *params, struc
     struct request *request = request_new(REQUEST_GENERATE, params, &connection);
     struct guide *guide = NULL;
     struct prompt prompt;
-    bool ok = request_read_input(request, params, &config, err) &&
+    bool ok = input_read(request, params, &config, err) &&
               text_prompt(text, &prompt, &request->input, SIZE_MAX, &request->arena, err) &&
               guide_new(&guide, text, &prompt, &request->demands, err);
 

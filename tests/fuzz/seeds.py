@@ -162,7 +162,7 @@ def gateway() -> Seeds:
 
 # A dictionary holds the short string literals of these sources, each in the way that the target's input spells it.
 TARGETS: list[tuple[Callable[[], Seeds], list[str], Callable[[str], bytes]]] = [
-    (wire, ["daemon/request.c", "daemon/words.c", "engine/text/conversation.c"], msgpack.packb),
+    (wire, ["daemon/input.c", "daemon/request.c", "daemon/words.c", "engine/text/conversation.c"], msgpack.packb),
     (gguf, ["engine/model/*.c", "engine/text/*.c"], str.encode),
     (checkpoints, ["engine/cache/record.c"], str.encode),
     (settings, ["conf/settings.c", "conf/parse.c", "conf/file.c"], str.encode),
