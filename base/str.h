@@ -16,7 +16,7 @@ struct str {
 #define STR(literal) ((struct str){ "" literal, sizeof(literal) - 1 })
 #define STR_ARG(s) (int)(s).len, (s).data ? (s).data : "" /* for "%.*s" */
 
-struct str str_of(const char *text); /* NULL gives the absent string */
+struct str str_of(const char *text);                    /* NULL gives the absent string */
 struct str str_or(struct str s, const char *otherwise); /* `s`, unless it is absent */
 bool str_equal(struct str a, struct str b);
 int str_compare(struct str a, struct str b); /* by bytes; neither is absent */

@@ -1,5 +1,6 @@
 #include "base/utf8.h"
 
+#include <ctype.h>
 #include <string.h>
 
 enum form { WELL_FORMED, ILL_FORMED, CUT_SHORT };
@@ -46,10 +47,23 @@ bool utf8_valid(struct str s)
 
 struct str utf8_without_bom(struct str s)
 {
-    const struct str bom = STR("\xEF\xBB\xBF");
+    const struct str bom = STR(UTF8_BOM);
     bool has_bom = str_equal((struct str){ s.data, MIN(s.len, bom.len) }, bom);
 
     return has_bom ? (struct str){ s.data + bom.len, s.len - bom.len } : s;
+}
+
+size_t utf8_blank_length(struct str text)
+{
+    static const char *const unusual[] = { "\u00A0", "\u2002", "\u2003", "\u2007", "\u2009",
+                                           "\u200B", "\u202F", "\u3000", UTF8_BOM };
+
+    if (text.len && !(text.data[0] & 0x80))
+        return isspace((unsigned char)text.data[0]) != 0;
+    for (size_t i = 0; i < COUNT(unusual); i++)
+        if (text.len >= strlen(unusual[i]) && memcmp(text.data, unusual[i], strlen(unusual[i])) == 0)
+            return strlen(unusual[i]);
+    return 0;
 }
 
 size_t utf8_repair(struct buf *out, struct str s, bool final)

@@ -3,13 +3,13 @@
  * line. Blanks that are not ASCII's, such as a no-break space, count as spaces, except inside a path. */
 #include "conf/settings.h"
 
-#include <ctype.h>
 #include <ini.h>
 #include <libgen.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/utf8.h"
 
 #define FILE_MAX_BYTES (1u << 20)
 #define BLANKS " \t"
@@ -27,25 +27,12 @@ struct reader {
     int failed_line;
 };
 
-size_t blank_length(struct str text)
-{
-    static const char *const unusual[] = { "\u00A0", "\u2002", "\u2003", "\u2007", "\u2009",
-                                           "\u200B", "\u202F", "\u3000", UTF8_BOM };
-
-    if (text.len && !(text.data[0] & 0x80))
-        return isspace((unsigned char)text.data[0]) != 0;
-    for (size_t i = 0; i < COUNT(unusual); i++)
-        if (text.len >= strlen(unusual[i]) && memcmp(text.data, unusual[i], strlen(unusual[i])) == 0)
-            return strlen(unusual[i]);
-    return 0;
-}
-
 static char *with_plain_blanks(struct str text)
 {
     char *plain = xstrdup(text.data);
 
     for (size_t i = 0; i < text.len; i++) {
-        size_t len = blank_length((struct str){ text.data + i, text.len - i });
+        size_t len = utf8_blank_length((struct str){ text.data + i, text.len - i });
 
         if (len > 1)
             memset(plain + i, ' ', len);

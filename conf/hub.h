@@ -27,6 +27,8 @@ ALLOCATOR char *hub_cache(void); /* holds the folders of repositories */
 ALLOCATOR char *hub_repo_dir(const struct hub_name *name);
 ALLOCATOR char *hub_lock_dir(const struct hub_name *name);
 
+/* ---- hub_files.c */
+
 /* Of a repository's files, finds the first shard of the model that `name` means. ERR_NOT_FOUND if there is none and
  * ERR_INVALID if there are several; either message lists the choices. */
 bool hub_choose(const char **first, const struct hub_name *name, char *const files[], size_t n, struct error *err);
@@ -36,9 +38,12 @@ bool hub_is_model(const struct hub_name *name, const char *file);
  * word of that, such as "Q8_0" or "UD-IQ2_XXS". */
 struct str hub_stem(const char *file);
 struct str hub_quant(const char *file);
+bool hub_is_first_shard(const char *file); /* a GGUF file that is not split is its own */
 /* Of the model that `file` is, or is any shard of. */
 unsigned hub_shard_count(const char *file);
 ALLOCATOR char *hub_shard(const char *file, unsigned index); /* from 0 */
+
+/* ---- hub_find.c */
 
 /* The first shard of a model that is in the cache whole. The caller frees *path. With no revision that is the one
  * in "main", or else in the newest snapshot that has it. */

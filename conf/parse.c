@@ -1,4 +1,5 @@
 /* One setting's value, from text and back. */
+#include "conf/address.h"
 #include "conf/settings.h"
 
 #include <limits.h>
@@ -29,7 +30,7 @@ static bool parse_path(const struct parse *p, struct error *err)
 {
     bool is_relative = p->text[0] != '/' && !paths_starts_at_home(p->text);
 
-    if (paths_starts_at_home(p->text) && !home_directory())
+    if (paths_starts_at_home(p->text) && !paths_home())
         return error_set(err, ERR_INVALID, "there is no home directory for ~ to stand for");
     char *path = is_relative && p->base_dir ? xasprintf("%s/%s", p->base_dir, p->text) : paths_expand(p->text);
     bool fits = strlen(path) < PATH_MAX;
@@ -62,7 +63,7 @@ static bool parse_address(const struct parse *p, struct error *err)
 {
     union tcp_address address;
 
-    return paths_tcp_address(&address, p->text, err) && keep_text(p, str_of(p->text));
+    return address_of_tcp(&address, p->text, err) && keep_text(p, str_of(p->text));
 }
 
 /* ---- Words */

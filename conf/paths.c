@@ -1,14 +1,11 @@
 #include "conf/paths.h"
 
-#include <arpa/inet.h>
-#include <ctype.h>
 #include <pwd.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "conf/address.h"
 #include "conf/settings.h"
 
 #define SOCKET_NAME "dsd.sock"
@@ -37,7 +34,7 @@ static const char *absolute_variable(const char *name)
     return value && *value == '/' ? value : NULL;
 }
 
-const char *home_directory(void)
+const char *paths_home(void)
 {
     static _Thread_local char strings[4096];
     const char *home = absolute_variable("HOME");
@@ -55,8 +52,7 @@ bool paths_starts_at_home(const char *path)
 
 char *paths_expand(const char *path)
 {
-    return paths_starts_at_home(path) && home_directory() ? xasprintf("%s%s", home_directory(), path + 1)
-                                                          : xstrdup(path);
+    return paths_starts_at_home(path) && paths_home() ? xasprintf("%s%s", paths_home(), path + 1) : xstrdup(path);
 }
 
 static const char *keep(struct paths *paths, char *text)
@@ -91,7 +87,7 @@ static const char *service_dir(struct paths *paths, const char *name)
 /* A user without a home gets paths that cannot be created, and so an error only where one is needed. */
 static const char *default_dir(struct paths *paths, const struct base *base)
 {
-    const char *parent = absolute_variable(base->variable), *home = home_directory();
+    const char *parent = absolute_variable(base->variable), *home = paths_home();
     const char *given = service_dir(paths, base->service_variable);
 
     if (given)
@@ -130,8 +126,8 @@ static bool holds_socket(struct paths *paths, const char *dir)
     return access(join(paths, dir, SOCKET_NAME), F_OK) == 0;
 }
 
-/* A daemon that cron started has no XDG_RUNTIME_DIR, though the user's shell has. Sets nothing if the usual one serves.
- */
+/* A daemon that cron started has no XDG_RUNTIME_DIR, though the user's shell has.
+ * Sets nothing if the usual socket serves. */
 static bool search_socket(struct paths *paths, struct error *err)
 {
     const char *fallback = default_dir(paths, &state_base), *system = own_dir(paths, "/run");
@@ -181,7 +177,7 @@ bool paths_complete(struct paths *paths, struct error *err)
     paths->token_file = keep(paths, paths_expand(paths->token_file));
     paths->socket = paths->socket ? keep(paths, paths_expand(paths->socket)) : NULL;
     return (paths->socket || choose_socket(paths, default_socket_dir(paths), err)) &&
-           paths_socket_address(&address, paths->socket, err);
+           address_of_socket(&address, paths->socket, err);
 }
 
 static void fill_from_file(struct paths *paths)
@@ -205,82 +201,4 @@ bool paths_find(struct paths *paths, struct error *err)
     fill_from_variable(paths, &paths->token_file, "DSD_TOKEN_FILE");
     fill_from_file(paths);
     return (paths->socket || search_socket(paths, err)) && paths_complete(paths, err);
-}
-
-bool paths_socket_address(struct sockaddr_un *address, const char *path, struct error *err)
-{
-    size_t len = strlen(path);
-
-    *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-    if (len >= sizeof address->sun_path)
-        return error_set(
-            err, ERR_INVALID,
-            "a socket's path holds at most %zu bytes, and this has %zu; name a shorter one with --socket: %s",
-            sizeof address->sun_path - 1, len, path);
-    memcpy(address->sun_path, path, len + 1);
-    return true;
-}
-
-static bool read_host(union tcp_address *address, char *host, in_port_t port)
-{
-    size_t len = strlen(host);
-
-    if (len > 2 && host[0] == '[' && host[len - 1] == ']') {
-        host[len - 1] = '\0';
-        address->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = port };
-        return inet_pton(AF_INET6, host + 1, &address->v6.sin6_addr) == 1;
-    }
-    address->v4 =
-        (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = port, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    return !len || strcasecmp(host, "localhost") == 0 || inet_pton(AF_INET, host, &address->v4.sin_addr) == 1;
-}
-
-bool paths_tcp_address(union tcp_address *address, const char *text, struct error *err)
-{
-    const char *colon = strrchr(text, ':'), *digits = colon ? colon + 1 : text;
-    char *host = xasprintf("%.*s", colon ? (int)(colon - text) : 0, text), *end;
-    unsigned long port = strtoul(digits, &end, 10);
-    bool ok = isdigit((unsigned char)*digits) && !*end && port <= UINT16_MAX &&
-              read_host(address, host, htons((uint16_t)port));
-
-    free(host);
-    return ok || error_set(err, ERR_INVALID, "\"%s\" is not an address and a port, such as 127.0.0.1:8012", text);
-}
-
-struct str paths_trim_token(struct str text)
-{
-    size_t first = 0, end = 0;
-
-    for (size_t at = 0, blank; at < text.len; at += MAX(blank, 1)) {
-        blank = blank_length((struct str){ text.data + at, text.len - at });
-        first = blank || end ? first : at;
-        end = blank ? end : at + 1;
-    }
-    if (end - first > 2 && (text.data[first] == '"' || text.data[first] == '\'') &&
-        text.data[end - 1] == text.data[first])
-        first++, end--;
-    return (struct str){ first ? text.data + first : text.data, end - first };
-}
-
-static bool is_one_word(struct str text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (!isgraph((unsigned char)text.data[i]))
-            return false;
-    return text.len > 0;
-}
-
-bool paths_read_token(struct buf *token, const char *path, struct error *err)
-{
-    struct buf text = { 0 };
-    bool ok = file_read(&text, path, TOKEN_FILE_MAX_BYTES, err);
-    struct str word = paths_trim_token(buf_str(&text));
-
-    if (ok && !is_one_word(word))
-        ok = error_set(err, ERR_INVALID, "%s: a token file holds one word of ASCII, and this %s", path,
-                       word.len ? "holds something else" : "is empty");
-    if (ok)
-        buf_add_str(token, word);
-    buf_free(&text);
-    return ok;
 }

@@ -3,13 +3,11 @@
 
 #include "conf/config.h"
 
-#define UTF8_BOM "\xEF\xBB\xBF"
-
 enum setting_kind {
     SETTING_PATH,    /* const char *; `~` is the home directory */
     SETTING_MODEL,   /* const char *: a path, or a pulled model's name */
     SETTING_NAME,    /* const char *: safe in a file name */
-    SETTING_ADDRESS, /* const char *, as paths_tcp_address reads it */
+    SETTING_ADDRESS, /* const char *, as address_of_tcp reads it */
     SETTING_LIST,    /* const char *: words, with LIST_SEPARATORS between them; "none" is empty */
     SETTING_NUMBERS, /* struct number_list: the same, of whole numbers; "auto" is empty */
     SETTING_PHRASES, /* const char *: a list with commas whose items may hold spaces, kept as it was given */
@@ -49,6 +47,7 @@ extern const struct action actions[];
 /* Appends what the value may be: "PATH", or "a|b|c". */
 void setting_describe(struct buf *out, const struct setting *setting);
 bool setting_concerns_gateway(const struct setting *setting);
+bool setting_takes_no_value(const struct setting *setting); /* as a flag */
 
 /* Ignores case, and reads `_` as `-`. The error suggests the nearest key. */
 const struct setting *setting_find(struct str key, struct error *err);
@@ -68,7 +67,3 @@ enum ini_mode {
 
 /* Applies the file config->paths.config. */
 bool settings_read_file(struct config *config, enum ini_mode mode, struct error *err);
-/* The bytes of the blank that `text` starts with, or 0: ASCII's, or one that comes with pasted text, as U+00A0 does. */
-size_t blank_length(struct str text);
-/* NULL if the user has none. */
-const char *home_directory(void);

@@ -127,8 +127,8 @@ bool admin_create_token(struct call *call, struct error *err)
         return error_set(err, ERR_INVALID, FIRST_OWNER " is the first token's owner: give another name, or an owner");
     return may_change(call->server, err) && label_read(&row->name, name, "name", err) &&
            label_read(&row->owner, owner.data ? owner : name, "owner", err) &&
-           scope_read(&row->scope, str_or(scope, "use"), err) &&
-           roster_add(&call->server->access.roster, row, err) && save_roster(call, change);
+           scope_read(&row->scope, str_or(scope, "use"), err) && roster_add(&call->server->access.roster, row, err) &&
+           save_roster(call, change);
 }
 
 /* ---- Revoking */

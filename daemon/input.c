@@ -263,8 +263,7 @@ static struct demands read_demands(const msgpack_object *params, const struct co
     };
 }
 
-bool input_read(struct request *request, const msgpack_object *params, const struct config *config,
-                        struct error *err)
+bool input_read(struct request *request, const msgpack_object *params, const struct config *config, struct error *err)
 {
     struct input *input = &request->input;
 

@@ -10,9 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "conf/paths.h"
+#include "conf/address.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define RETRY_SECONDS 0.1
@@ -116,7 +117,7 @@ static bool bind_socket(struct listener *listener, struct error *err)
 
 static bool create(struct listener *listener, struct error *err)
 {
-    return paths_socket_address(&listener->address, listener->options.path, err) && make_directory(listener, err) &&
+    return address_of_socket(&listener->address, listener->options.path, err) && make_directory(listener, err) &&
            take_lock(listener, err) && remove_stale(&listener->address, err) && bind_socket(listener, err);
 }
 

@@ -30,9 +30,9 @@ static void report_costs(struct pack *p, const struct usage *usage, const struct
                          const struct cache_miss *miss)
 {
     PACK_COUNTS(p, "usage", { "prompt_tokens", usage->prompt_tokens }, { "cached_tokens", usage->cached_tokens },
-           { "prefilled_tokens", usage->prefilled_tokens }, { "output_tokens", usage->output_tokens },
-           { "reasoning_tokens", usage->reasoning_tokens }, { "drafted_tokens", usage->drafted_tokens },
-           { "accepted_tokens", usage->accepted_tokens });
+                { "prefilled_tokens", usage->prefilled_tokens }, { "output_tokens", usage->output_tokens },
+                { "reasoning_tokens", usage->reasoning_tokens }, { "drafted_tokens", usage->drafted_tokens },
+                { "accepted_tokens", usage->accepted_tokens });
     pack_map(p, "timings");
     pack_float(p, "queue_ms", timings->queue_ms);
     pack_float(p, "prefill_ms", timings->prefill_ms);

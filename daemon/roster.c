@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "conf/paths.h"
+#include "conf/token_file.h"
 #include "daemon/words.h"
 
 #define MAGIC "dsd-tokens"
@@ -156,7 +156,7 @@ static struct fields take_fields(struct str *rest)
     for (const char *start = at; at < end && fields.n < COUNT(fields.at); start = at) {
         while (at < end && !isspace((unsigned char)*at++))
             continue;
-        fields.at[fields.n] = paths_trim_token((struct str){ start, (size_t)(at - start) });
+        fields.at[fields.n] = token_file_trim((struct str){ start, (size_t)(at - start) });
         fields.n += fields.at[fields.n].len > 0;
     }
     return fields;

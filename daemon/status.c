@@ -48,11 +48,12 @@ static void report_settings(struct pack *p, const struct server *server)
     pack_text(p, "draft_model", server->engine_config.draft_model);
     pack_close(p);
     PACK_COUNTS(p, "limits", { "request_bytes", config->max_request_bytes }, { "request_values", config->max_values },
-           { "request_objects", config->max_objects }, { "depth", config->max_depth },
-           { "backlog_bytes", config->max_backlog_bytes }, { "logits_bytes", SCORE_MAX_LOGIT_BYTES },
-           { "connections", config->max_connections }, { "jobs", config->max_jobs }, { "stops", config->max_stops },
-           { "stop_bytes", config->max_stop_bytes }, { "schema_bytes", config->max_schema_bytes },
-           { "client_jobs", config->max_client_jobs }, { "name_bytes", ENGINE_NAME_MAX });
+                { "request_objects", config->max_objects }, { "depth", config->max_depth },
+                { "backlog_bytes", config->max_backlog_bytes }, { "logits_bytes", SCORE_MAX_LOGIT_BYTES },
+                { "connections", config->max_connections }, { "jobs", config->max_jobs },
+                { "stops", config->max_stops }, { "stop_bytes", config->max_stop_bytes },
+                { "schema_bytes", config->max_schema_bytes }, { "client_jobs", config->max_client_jobs },
+                { "name_bytes", ENGINE_NAME_MAX });
 }
 
 static void report_activity(struct pack *p, const struct engine_status *s)
@@ -64,14 +65,14 @@ static void report_activity(struct pack *p, const struct engine_status *s)
 static void report_use(struct pack *p, const struct engine_status *s, const struct config *config)
 {
     PACK_COUNTS(p, "pages", { "total", s->pages }, { "free", s->free_pages }, { "jobs", s->job_pages },
-           { "cached", s->cached_pages }, { "tokens", s->page_tokens }, { "bytes", s->page_bytes });
+                { "cached", s->cached_pages }, { "tokens", s->page_tokens }, { "bytes", s->page_bytes });
     PACK_COUNTS(p, "cache", { "checkpoints", s->checkpoints }, { "memory_bytes", s->cache_memory_bytes },
-           { "memory_budget_bytes", config->cache_memory_bytes }, { "disk_bytes", s->cache_disk_bytes },
-           { "disk_budget_bytes", config->cache_disk_bytes }, { "written_bytes", s->cache_written_bytes });
+                { "memory_budget_bytes", config->cache_memory_bytes }, { "disk_bytes", s->cache_disk_bytes },
+                { "disk_budget_bytes", config->cache_disk_bytes }, { "written_bytes", s->cache_written_bytes });
     PACK_COUNTS(p, "totals", { "steps", s->steps }, { "jobs", s->finished_jobs }, { "prompt_tokens", s->prompt_tokens },
-           { "cached_tokens", s->cached_tokens }, { "prefilled_tokens", s->prefilled_tokens },
-           { "output_tokens", s->output_tokens }, { "drafted_tokens", s->drafted_tokens },
-           { "accepted_tokens", s->accepted_tokens });
+                { "cached_tokens", s->cached_tokens }, { "prefilled_tokens", s->prefilled_tokens },
+                { "output_tokens", s->output_tokens }, { "drafted_tokens", s->drafted_tokens },
+                { "accepted_tokens", s->accepted_tokens });
 }
 
 static void report_engram(struct pack *p, struct engram_status engram)

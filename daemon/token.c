@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/file.h"
-#include "conf/paths.h"
+#include "conf/token_file.h"
 
 struct secret token_mint(void)
 {
@@ -21,7 +22,7 @@ struct secret token_mint(void)
 
 struct token token_of(struct str offered)
 {
-    struct str text = offered.len <= TOKEN_FILE_MAX_BYTES ? paths_trim_token(offered) : STR("");
+    struct str text = offered.len <= TOKEN_FILE_MAX_BYTES ? token_file_trim(offered) : STR("");
     struct token token;
 
     crypto_generichash(token.hash, sizeof token.hash, (const unsigned char *)text.data, text.len, NULL, 0);
@@ -81,7 +82,7 @@ bool token_load(struct token *token, const char *path, struct error *err)
 
     if (sodium_init() < 0)
         return error_set(err, ERR_INTERNAL, "libsodium cannot start");
-    if ((access(path, F_OK) != 0 && !create(path, err)) || !paths_read_token(&text, path, err))
+    if ((access(path, F_OK) != 0 && !create(path, err)) || !token_file_read(&text, path, err))
         return false;
     *token = token_of(buf_str(&text));
     buf_free(&text);

@@ -13,6 +13,7 @@
 #include "client/dsctl/term.h"
 #include "conf/config.h"
 #include "conf/hub.h"
+#include "conf/token_file.h"
 #include "engine/model/model.h"
 
 #define ADVICE_INDENT 19
@@ -70,7 +71,7 @@ static void check_token(struct doctor *d, const struct error *refusal)
     bool exists = stat(path, &file) == 0;
 
     d->checkup.check = "token";
-    if (refusal || (exists && !paths_read_token(&token, path, &err)))
+    if (refusal || (exists && !token_file_read(&token, path, &err)))
         checkup_fault(&d->checkup, VERDICT_PROBLEM, advice, "%s", refusal ? refusal->msg : err.msg);
     else if (exists && file.st_mode & (S_IROTH | S_IWOTH))
         checkup_fault(&d->checkup, VERDICT_WARNING, "`chmod 600` it", "other users have access to %s", path);

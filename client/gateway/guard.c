@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "conf/address.h"
 
 /* An entry may end in a slash, as an origin that was copied from a browser does. */
 static bool is_listed(const char *list, struct str word)
@@ -39,7 +40,7 @@ static bool is_own_address(const struct exchange *x, struct str name)
     union tcp_address named = { 0 }, called = { 0 };
     char *text = xasprintf("%.*s:0", STR_ARG(name));
     struct error ignored;
-    bool known = name.len && paths_tcp_address(&named, text, &ignored) &&
+    bool known = name.len && address_of_tcp(&named, text, &ignored) &&
                  getsockname(exchange_socket(x), &called.any, &(socklen_t){ sizeof called }) == 0;
     struct in6_addr a = as_v6(&named), b = as_v6(&called);
 

@@ -5,13 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "conf/paths.h"
+#include "conf/address.h"
 
 static bool bind_address(struct port *port, const char *text, struct error *err)
 {
     union tcp_address address = { 0 };
 
-    if (!paths_tcp_address(&address, text, err))
+    if (!address_of_tcp(&address, text, err))
         return false;
     port->fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (port->fd >= 0 && setsockopt(port->fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&

@@ -11,6 +11,8 @@
 #include "client/libdsd/connection.h"
 #include "client/libdsd/errors.h"
 #include "client/libdsd/rescue.h"
+#include "conf/address.h"
+#include "conf/token_file.h"
 
 #define HELLO_TIMEOUT_MS 30000
 #define CONNECT_RETRY_MS 20
@@ -93,7 +95,7 @@ static bool open_socket(struct dsd *dsd, double until_ms, struct error *err)
 {
     struct sockaddr_un address;
 
-    if (!paths_socket_address(&address, dsd->paths.socket, err))
+    if (!address_of_socket(&address, dsd->paths.socket, err))
         return false;
     dsd->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (dsd->fd < 0)
@@ -112,7 +114,7 @@ static bool read_token(struct dsd *dsd, const struct dsd_options *options, struc
     bool was_named = options->token_file || (variable && *variable && !dsd->paths.instance);
 
     dsd->token_file = arena_str(&dsd->paths.arena, str_of(dsd->paths.token_file)).data;
-    if (paths_read_token(&dsd->token, dsd->token_file, err) || (!was_named && access(dsd->token_file, F_OK) != 0))
+    if (token_file_read(&dsd->token, dsd->token_file, err) || (!was_named && access(dsd->token_file, F_OK) != 0))
         return true;
     err->code = ERR_UNAUTHORIZED;
     return false;

@@ -11,6 +11,7 @@
 #include "base/version.h"
 #include "conf/hub.h"
 #include "conf/paths.h"
+#include "conf/token_file.h"
 
 #define MAX_BODY_BYTES (64 << 20)
 #define MAX_TOKEN_BYTES 4096
@@ -69,7 +70,7 @@ static bool read_token(struct http *http, struct error *err)
 
     buf_add_str(&text, str_of(getenv("HF_TOKEN")));
     bool ok = text.len || read_token_file(&text, err);
-    struct str token = paths_trim_token(buf_str(&text));
+    struct str token = token_file_trim(buf_str(&text));
 
     for (size_t i = 0; ok && i < token.len; i++)
         if (token.data[i] <= ' ' || token.data[i] > '~')

@@ -38,7 +38,7 @@ static void add_setting(struct builder *b, const struct setting *setting, bool i
 {
     struct buf value = { 0 };
 
-    if (setting->kind == SETTING_SWITCH && !setting->preset) {
+    if (setting_takes_no_value(setting)) {
         add_entry(b, (struct entry){ setting->key, .help = setting->help });
         return;
     }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "conf/settings.h"
 #include "tests/fuzz/fuzz.h"
 

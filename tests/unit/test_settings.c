@@ -12,7 +12,9 @@
 
 #include "base/file.h"
 #include "base/rng.h"
+#include "base/utf8.h"
 #include "conf/settings.h"
+#include "conf/token_file.h"
 
 #define DEFAULT_FILE ".config/dsd/dsd.conf"
 #define ARGS(...) ((char *[]){ __VA_ARGS__, NULL })
@@ -355,13 +357,13 @@ static void a_token_file_may_be_untidy_but_not_empty(void **state)
 
     (void)state;
     put("token", STR(UTF8_BOM " abc\r\n\r\n"));
-    assert_true(paths_read_token(&token, in_home("token"), &err));
+    assert_true(token_file_read(&token, in_home("token"), &err));
     assert_string_equal(token.data, "abc");
     put("token", STR("\t\"def\"\u00A0\r\n"));
-    assert_true(paths_read_token(&token, in_home("token"), &err));
+    assert_true(token_file_read(&token, in_home("token"), &err));
     assert_string_equal(token.data, "abcdef");
     put("token", STR("\n"));
-    assert_refused(paths_read_token(&token, in_home("token"), &err), "is empty");
+    assert_refused(token_file_read(&token, in_home("token"), &err), "is empty");
     buf_free(&token);
 }
 
