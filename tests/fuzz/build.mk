@@ -9,7 +9,7 @@ FUZZ_FLAGS = -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-r
 
 # What reads input is instrumented. The back ends, which are slow to compile that way, are the ordinary ones.
 FUZZED_SRC := $(call sources,base libproto conf engine/gguf engine/text engine/cache engine/model) \
-	$(addprefix daemon/,bounds.c params.c request.c roster.c token.c words.c) client/json.c client/libdsd/convert.c \
+	$(addprefix daemon/,bounds.c input.c params.c request.c roster.c token.c words.c) client/json.c client/libdsd/convert.c \
 	$(wildcard $(addprefix client/gateway/,api_*.c cutter.c dialogue.c node.c openai.c order.c output.c responses.c)) \
 	tests/fuzz/fuzz.c tests/unit/text_rig.c
 
