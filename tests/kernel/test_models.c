@@ -355,7 +355,7 @@ static void rejected_drafts_leave_no_trace_in_a_group(void)
 }
 
 /* Long runs of both slots share one area for their pending rows, which the next step uses again. */
-static void groups_outlast_a_neighbour_and_an_abandoned_step(void)
+static void groups_outlast_a_neighbour_a_restore_and_an_abandoned_step(void)
 {
     struct golden g = read_golden("deepseek4");
     struct model *model = load(&g, (struct setup){ ACTIVATIONS_INT8, KV_F16, 0, 120 });
@@ -367,7 +367,8 @@ static void groups_outlast_a_neighbour_and_an_abandoned_step(void)
     struct error err;
 
     CHECK_OK(model_step(model, both, COUNT(both), &err), err);
-    run(model, 1, g.tokens + 1, 30, 60, 30, end);
+    move_state(model, 83, landing);
+    check_same_rows(run(model, 1, g.tokens, 83, end, 47, landing), wanted, landing, end);
     model_watch(model, &abandon);
     abandon = true;
     run(model, 0, g.tokens, 83, end, 47, landing);
@@ -403,7 +404,7 @@ int main(int argc, char **argv)
         TEST(saved_state_resumes_to_the_same_bits),
         TEST(saved_groups_resume_to_the_same_bits),
         TEST(rejected_drafts_leave_no_trace_in_a_group),
-        TEST(groups_outlast_a_neighbour_and_an_abandoned_step),
+        TEST(groups_outlast_a_neighbour_a_restore_and_an_abandoned_step),
     };
 
     return harness_main(argc, argv, tests, COUNT(tests));
