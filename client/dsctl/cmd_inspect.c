@@ -25,7 +25,7 @@ static json_object *census(const struct gguf *file)
     json_object *types = json_object_new_array();
 
     for (const struct gguf_tensor *t = file->tensors; t != file->tensors + file->n_tensors; t++) {
-        if (!quant_format(t->type))
+        if (!quant_name(t->type))
             continue;
         totals[t->type].tensors++;
         totals[t->type].values += (int64_t)(t->shape[0] * t->shape[1] * t->shape[2] * t->shape[3]);
@@ -33,7 +33,7 @@ static json_object *census(const struct gguf *file)
     }
     for (uint32_t type = 0; type < QUANT_TYPE_LIMIT; type++)
         if (totals[type].tensors)
-            json_append(types, OBJECT({ "type", J(quant_format(type)->name) }, { "tensors", J(totals[type].tensors) },
+            json_append(types, OBJECT({ "type", J(quant_name(type)) }, { "tensors", J(totals[type].tensors) },
                                       { "values", J(totals[type].values) }, { "bytes", J(totals[type].bytes) }));
     json_object_array_sort(types, larger_first);
     return types;

@@ -330,6 +330,11 @@ const struct quant_format *quant_format(uint32_t type)
     return type < QUANT_TYPE_LIMIT && codecs[type].decode ? &codecs[type].format : NULL;
 }
 
+const char *quant_name(uint32_t type)
+{
+    return quant_format(type) ? quant_format(type)->name : type == QUANT_I32 ? "I32" : NULL;
+}
+
 uint64_t quant_bytes(enum quant_type type, uint64_t n_values)
 {
     return n_values / (uint64_t)codecs[type].format.block_values * (uint64_t)codecs[type].format.block_bytes;

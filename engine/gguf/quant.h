@@ -40,6 +40,8 @@ struct quant_format {
 
 /* NULL for a type that dsd cannot read. */
 const struct quant_format *quant_format(uint32_t type);
+/* Of a format, or of QUANT_I32; NULL for any other type. */
+const char *quant_name(uint32_t type);
 /* n_values is a whole number of blocks, here and below. */
 uint64_t quant_bytes(enum quant_type type, uint64_t n_values);
 /* `blocks` may have any alignment. */

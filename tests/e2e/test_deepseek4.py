@@ -146,9 +146,10 @@ def test_a_damaged_file_is_refused_with_the_reason(start, home, reason):
     assert reason in refusal(start, save(FAULTS[reason](make_model.V4.build(1)), home))
 
 
-def test_inspect_finds_it_loadable(build, home):
+def test_inspect_finds_it_loadable_and_counts_its_tables(build, home):
     report = json.loads(Dsctl(build, home)("inspect", DATA / "deepseek4.gguf", "--json").out)
     assert (report["loadable"], report["architecture"], report["layers"]) == (True, V4, 5)
+    assert {row["type"]: row["tensors"] for row in report["types"]} == {"F32": report["tensors"] - 2, "I32": 2}
 
 
 # ---- The chat format
