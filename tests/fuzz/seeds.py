@@ -73,7 +73,7 @@ def wire() -> Seeds:
 
 def gguf() -> Seeds:
     """Each header ends soon after the last of its tensors' names."""
-    for name in ("micro", "llama", "qwen2", "qwen3", "dspark"):
+    for name in ("micro", "deepseek4", "llama", "qwen2", "qwen3", "dspark"):
         front = Path(f"tests/data/{name}.gguf").read_bytes()[: 1 << 16]
         yield front[: front.rindex(b".weight") + 128]
 
