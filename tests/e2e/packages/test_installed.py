@@ -1,6 +1,7 @@
 """What `make install` and `make deb` put on a machine."""
 
 import contextlib
+import os
 import re
 import shlex
 import socket
@@ -24,6 +25,26 @@ def test_the_packages_answer_a_prompt(build):
             execute("dpkg-deb", "--extract", package, root)
         with stranger_of(root / "usr") as stranger, stranger.daemon():
             stranger.asks()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can install a package")
+def test_the_package_makes_its_user_and_a_purge_removes_checkpoints_but_no_model(build, tmp_path):
+    for directory in ("etc", "var/lib/dpkg"):
+        (tmp_path / directory).mkdir(parents=True)
+    dpkg = ["dpkg", f"--root={tmp_path}", "--log=/dev/null", "--force-script-chrootless", "--force-depends"]
+    execute(*dpkg, "--install", *build.glob("deb/dsd_*.deb"))
+    (uid,) = re.findall(r"^dsd:x:(\d+):", (tmp_path / "etc/passwd").read_text(), re.MULTILINE)
+    state = (tmp_path / "var/lib/dsd").stat()
+    assert (state.st_uid, state.st_mode & 0o777) == (int(uid), 0o700)
+
+    kept = ["lib/dsd/model.gguf", "cache/dsd-unrelated/file"]
+    files = [*kept, "cache/dsd/checkpoints-v1/a.page", "cache/dsd-small/checkpoints-v1/a.page"]
+    for name in files:
+        (tmp_path / "var" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "var" / name).touch()
+    execute(*dpkg, "--purge", "dsd")
+    assert [name for name in files if (tmp_path / "var" / name).exists()] == kept
+    assert not (tmp_path / "usr").exists()
 
 
 def test_the_installed_tree_answers_dsctl_and_a_program_of_the_users(stranger, prefix):
