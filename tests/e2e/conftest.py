@@ -21,6 +21,12 @@ def pytest_generate_tests(metafunc):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sim: runs the daemon on simulated GPUs")
+    config.addinivalue_line("markers", "waits: spends seconds on a limit of time, with the processor idle")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that wait go first, while the other workers still have enough to do."""
+    items.sort(key=lambda item: not item.get_closest_marker("waits"))
 
 
 @pytest.fixture(scope="session")

@@ -116,6 +116,7 @@ def test_a_connection_past_the_limit_is_told_so_and_gets_in_later(gateway):
     wait_until(lambda: http.status(CHAT, BODY) == 200)
 
 
+@pytest.mark.waits
 def test_a_waiting_client_gets_events_and_only_an_idle_one_is_dropped(fake, gateway):
     http, fake.events = gateway(gateway_idle_ms=1000), [{"type": "queued", "position": 1}]
     with contextlib.ExitStack() as stack:

@@ -50,11 +50,13 @@ CASES = {
 
 def test_a_request_past_a_limit_is_refused_by_the_settings_name(start):
     daemon = start("llama", context=4096, **LOW)
+    watcher = daemon.connect()
     for setting, (within, past) in CASES.items():
         client = daemon.connect(setting)
         error = client.refusal("submit", **{**SHORT, **past})
         assert (error.code, error.message[-len(setting) - 2 :]) == ("too_large", f"({setting})")
         assert client.submit(**{**SHORT, **within})
+        wait_until(lambda: not watcher.call("queue")["jobs"])  # or the requests would add up to max-held
     assert "(max-hello)" in daemon.connect(hello=False).refusal("hello", token="x" * 1024).message
 
 

@@ -78,6 +78,7 @@ def test_a_placement_that_cannot_serve_stops_the_start(start, flags, settings, c
 
 @pytest.mark.parametrize("link", ["host", "nccl"])
 @pytest.mark.parametrize(("fault", "cause"), [("fail_at", "simulated failure"), ("hang_at", " ms")])
+@pytest.mark.waits
 def test_a_rank_that_is_lost_or_stuck_fails_its_jobs_and_ends_the_daemon(start, link, fault, cause):
     # The load makes fewer calls than this, and the job far more.
     timeout_ms = 3000 if fault == "hang_at" else None

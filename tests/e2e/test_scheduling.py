@@ -84,6 +84,7 @@ def test_a_client_that_holds_every_slot_gives_one_up(start):
     assert all(listed(client, blocker) for blocker in blockers)
 
 
+@pytest.mark.waits
 def test_a_prompt_whose_step_takes_many_seconds_still_gets_events(start):
     daemon = start(context=1 << 14, chunk=1 << 13, prefill="full", step_ms=3600000)
     client = daemon.connect()
@@ -174,6 +175,7 @@ def crowded_pool(start, priority, **flags):
     return daemon, client, hold_slot(client, priority), job([5] * (context - 4), cache=False)
 
 
+@pytest.mark.waits
 def test_clients_take_turns_with_pages_that_they_cannot_share(start):
     daemon, client, blocker, huge = crowded_pool(start, "interactive")
     waiting = client.submit(**huge, priority="interactive", client="other")
@@ -189,6 +191,7 @@ def test_a_job_that_waits_for_its_own_clients_pages_holds_up_no_other_client(sta
     assert listed(client, blocker) and listed(client, waiting)["state"] == "queued"
 
 
+@pytest.mark.waits
 def test_background_work_is_starved_of_neither_slots_nor_pages_and_waiting_jobs_hear_of_it(start, home):
     second = {"socket": home.path / "run/second.sock", "state_dir": home.path / "second", "cache_disk": 0}
     daemon = start(slots=1, context=1 << 20)
