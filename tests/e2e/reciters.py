@@ -1,4 +1,4 @@
-"""Models in Qwen3's format that are built to say one thing, with an ordinary vocabulary's bytes around it."""
+"""Models that are built to say one thing. Their one layer adds nothing, so a token alone decides the next."""
 
 from dataclasses import replace
 
@@ -24,8 +24,29 @@ def is_marker(piece):
     return piece.startswith("<") and piece.endswith(">")
 
 
+def with_ends(model, vocabulary, embedding, output):
+    silent = [tensor_of(model, f"blk.0.{name}.weight") for name in ("attn_output", "ffn_down")]
+    return with_tensors(
+        replace(model, metadata=model.metadata | vocabulary),
+        given(tensor_of(model, "token_embd.weight"), embedding, shape=embedding.shape[::-1]),
+        given(tensor_of(model, "output.weight"), output, shape=output.shape[::-1]),
+        *(given(tensor, bytes(tensor.nbytes)) for tensor in silent),
+    )
+
+
+def reciter(reply):
+    """Any token that is not the reply's own starts the reply."""
+    model, added = make_model.Dense("qwen2", layers=1).build(1), ["<|im_start|>", *reply]
+    kind, tokens = model.metadata["tokenizer.ggml.tokens"]
+    ids = np.arange(len(tokens) - len(reply), len(tokens))
+    embedding, output = np.zeros((2, len(tokens), tensor_of(model, "output.weight").shape[0]), "<f4")
+    embedding[: ids[0], 0] = embedding[ids, np.arange(len(ids)) + 1] = 1
+    output[ids, np.arange(len(ids))] = 100
+    return with_ends(model, {"tokenizer.ggml.tokens": (kind, tokens[: -len(added)] + added)}, embedding, output)
+
+
 def qwen3_reciter(calls):
-    """Its layer adds nothing, so a token alone decides the next. It thinks, unless the prompt has done that for it."""
+    """In Qwen3's format, with an ordinary vocabulary's bytes. It thinks, unless the prompt has done that for it."""
     reply = [*THOUGHT[:-1], THOUGHT[-1] + CALL[0], *CALL[1:], END] if calls else [*THOUGHT, END]
     pieces = list(dict.fromkeys([*UNSAID, "<tool_call>", "</tool_call>", *reply]))
     model = make_model.Dense("qwen2", layers=1).build(1)
@@ -47,10 +68,4 @@ def qwen3_reciter(calls):
         "tokenizer.ggml.token_type": ("i", kinds),
         "tokenizer.chat_template": ("s", "<|im_start|> enable_thinking"),
     }
-    silent = [tensor_of(model, f"blk.0.{name}.weight") for name in ("attn_output", "ffn_down")]
-    return with_tensors(
-        replace(model, metadata=model.metadata | vocabulary),
-        given(tensor_of(model, "token_embd.weight"), embedding, shape=(hidden, len(tokens))),
-        given(tensor_of(model, "output.weight"), output, shape=(hidden, len(tokens))),
-        *(given(tensor, bytes(tensor.nbytes)) for tensor in silent),
-    )
+    return with_ends(model, vocabulary, embedding, output)

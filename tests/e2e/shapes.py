@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import make_model
-from make_model import FORMATS, MICRO
+from gguf_writer import FORMATS
+from make_model import MICRO
 from model_files import with_keys
 
 PLAIN_TYPES = ["F32", "F16", "BF16"]

@@ -9,7 +9,7 @@ import pytest
 from dsctl import BAD_REQUEST, CUT_OFF, NO_DAEMON, OVERFLOW, UNAUTHORIZED, Dsctl, jobs_of, occupy, user
 from harness import DATA, TIMEOUT, wait_until
 from model_files import save
-from test_tool_calls import reciter
+from reciters import reciter
 
 FLAGS = ["--seed", 1, "--max-tokens", 8, "--ignore-eos", "--logprobs"]
 OPTIONS = {"seed": 1, "max_tokens": 8, "ignore_eos": True, "logprobs": True}
@@ -176,6 +176,7 @@ def test_each_ending_has_its_exit_status(dsctl, client):
     assert "wrong" in dsctl("--token-file", "wrong", "run", "a", status=UNAUTHORIZED).err
 
 
+@pytest.mark.waits
 def test_a_silent_stdin_is_given_up_with_a_warning(dsctl):
     with dsctl.spawn("run", "q", "-n", 0, stdin=subprocess.PIPE) as process:
         assert process.wait(TIMEOUT) == CUT_OFF

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import reference
 import shapes
+from gguf_writer import FORMATS
 from harness import DATA, golden
-from make_model import FORMATS, MICRO
+from make_model import MICRO
 from model_files import given, save, tensor_of, with_tensors
 from test_conformance import logits_of
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import shapes
 from dsctl import CUT_OFF, Dsctl
+from gguf_writer import Tensor
 from harness import DATA
 from jobs import bits, cached, chat, job, outcome, user, words
-from make_model import MICRO, DSpark, Tensor
+from make_model import MICRO, DSpark
 from model_files import given, save, tensor_of, with_keys, with_tensors
 
 DRAFTER = DATA / "dspark.gguf"

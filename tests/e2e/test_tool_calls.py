@@ -1,34 +1,15 @@
 """Tool calls from the model's logits to the socket and to dsctl, on a model that is built to say one thing."""
 
 import json
-from dataclasses import replace
 
-import make_model
-import numpy as np
 import pytest
 from dsctl import CUT_OFF, Dsctl, user
-from model_files import given, save, tensor_of, with_tensors
+from model_files import save
+from reciters import reciter
 
 TOOLS = '[{"name": "weather"}]'
 ARGUMENTS = '{"city": "Tromsø"}'
 REPLY = ["Looking.", "<tool_call>", '{"name": "weather", ', f'"arguments": {ARGUMENTS}}}', "</tool_call>", "<|im_end|>"]
-
-
-def reciter(reply):
-    """Its layer adds nothing, so a token alone decides the next. Any that is not the reply's own starts the reply."""
-    model, added = make_model.Dense("qwen2", layers=1).build(1), ["<|im_start|>", *reply]
-    kind, tokens = model.metadata["tokenizer.ggml.tokens"]
-    ids = np.arange(len(tokens) - len(reply), len(tokens))
-    embedding, output = np.zeros((2, len(tokens), tensor_of(model, "output.weight").shape[0]), "<f4")
-    embedding[: ids[0], 0] = embedding[ids, np.arange(len(ids)) + 1] = 1
-    output[ids, np.arange(len(ids))] = 100
-    silent = [tensor_of(model, f"blk.0.{name}.weight") for name in ("attn_output", "ffn_down")]
-    return with_tensors(
-        replace(model, metadata=model.metadata | {"tokenizer.ggml.tokens": (kind, tokens[: -len(added)] + added)}),
-        given(tensor_of(model, "token_embd.weight"), embedding),
-        given(tensor_of(model, "output.weight"), output),
-        *(given(tensor, bytes(tensor.nbytes)) for tensor in silent),
-    )
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@
 
 #include "engine/model/rank.h"
 #include "tests/bench/dsd-bench/synthetic.h"
+#include "tests/kernel/fixture.h"
 #include "tests/kernel/rig.h"
 #include "tests/sim/sim.h"
 
@@ -33,16 +34,6 @@ static const struct recording *keep_and_count(struct device *dev, struct error *
     return spy.original.keep(dev, err);
 }
 
-static void close_file(void *file)
-{
-    gguf_close(file);
-}
-
-static void free_model(void *model)
-{
-    model_free(model);
-}
-
 /* Reading the experts would fill the host's memory with zeros, so a loader that tries had better fault. */
 static void forbid_experts(const struct model *model)
 {
@@ -56,21 +47,15 @@ static void forbid_experts(const struct model *model)
 
 static struct model *hollow_model(void)
 {
-    struct findings findings = { 0 };
     struct error err;
     char path[32];
     int fd = synthetic_hollow_model(LAYERS, EXPERTS, &err);
 
     CHECK_OK(fd >= 0, err);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    struct gguf *file = gguf_open(path, &findings);
-    struct model *model = file ? model_read(file, &findings) : NULL;
+    struct model *model = fixture_model(path);
 
     close(fd);
-    findings_free(&findings);
-    test_defer(close_file, file);
-    test_defer(free_model, model);
-    CHECK(model);
     return model;
 }
 

@@ -12,8 +12,8 @@ from dsctl import Dsctl, jobs_of, user
 from editor import PLUGIN, Tap
 from harness import wait_until
 from model_files import save
+from reciters import reciter
 from test_systemd import activation
-from test_tool_calls import reciter
 
 END = "<|im_end|>"
 INFILL = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
