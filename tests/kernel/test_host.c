@@ -236,6 +236,18 @@ static int first_processor(void)
     return processor;
 }
 
+static void threads_stay_within_the_affinity_mask(void)
+{
+    cpu_set_t all = affinity(), one;
+
+    CPU_ZERO(&one);
+    CPU_SET(first_processor(), &one);
+    CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+    const int threads = host_threads("");
+    CHECK(sched_setaffinity(0, sizeof all, &all) == 0);
+    CHECK(threads == 1);
+}
+
 static void nodes_are_those_with_processors_that_we_may_use(void)
 {
     const char *root = new_root("nodes");
@@ -439,6 +451,7 @@ int main(int argc, char **argv)
         HOST_TEST(threads_stay_within_every_quota_rounded_down),
         HOST_TEST(hardware_threads_of_one_core_count_once),
         HOST_TEST(free_memory_stays_within_every_limit_and_counts_the_cache),
+        HOST_TEST(threads_stay_within_the_affinity_mask),
         HOST_TEST(nodes_are_those_with_processors_that_we_may_use),
         HOST_TEST(threads_are_dealt_to_nodes_by_their_processors),
         HOST_TEST(tasks_run_once_however_they_are_shared),
