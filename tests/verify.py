@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import io
+import itertools
 import json
 import os
 import platform
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -22,6 +25,10 @@ from harness import DATA, ROOT, Daemon, Home, RpcError  # noqa: E402
 
 MAX_TP = 8
 CARD_PROMPT, CARD_DECODE = 8192, 128  # tokens that are timed on cards
+GATES = {
+    "f32": gates.test_f32_arithmetic_gives_the_golden_logits_and_greedy_tokens,
+    "default": gates.test_default_arithmetic_stays_within_its_gates,
+}
 FILLER = "The {} stood by the {} all day, and nothing else happened. "
 THINGS = ["miller", "horse", "river", "old gate", "teacher", "cart", "tower", "fox"]
 
@@ -83,17 +90,21 @@ class Machine:
 
     def conformance(self, cards: int, **placement: Any) -> str:
         self.need(cards, alike="tp" in placement)
-        for case in gates.CASES:
-            for gate in (
-                gates.test_f32_arithmetic_gives_the_golden_logits_and_greedy_tokens,
-                gates.test_default_arithmetic_stays_within_its_gates,
-            ):
-                try:
-                    with self.starter(device="cuda" if cards else "cpu", **placement) as start:
-                        gate(start, False, case)
-                except AssertionError as failure:
-                    raise RuntimeError(f"{case}: {gate.__name__} does not hold. {failure}") from failure
-        return ""
+        figures, failed = io.StringIO(), False
+        for case, (arithmetic, gate) in itertools.product(gates.CASES, GATES.items()):
+            figures.write(f"{case}, {arithmetic}: ")
+            try:
+                with (
+                    self.starter(device="cuda" if cards else "cpu", **placement) as start,
+                    contextlib.redirect_stdout(figures),
+                ):
+                    gate(start, False, case)
+            except AssertionError as failure:
+                failed = True
+                figures.write(f"  FAILED: {str(failure) or traceback.extract_tb(failure.__traceback__)[-1].line}\n")
+        if failed:
+            raise RuntimeError(figures.getvalue())
+        return figures.getvalue()
 
     def links(self, link: str) -> str:
         """Unlike cards cannot share a layer, so they have no all-reduce to time."""

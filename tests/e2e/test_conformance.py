@@ -17,7 +17,9 @@ def compare(client, case):
     expected = np.load(DATA / golden(case)["logits"])
     logits, _ = logits_of(client, golden(case)["tokens"])
     errors = np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    return errors, np.mean(logits.argmax(axis=1) == expected.argmax(axis=1))
+    same_best = np.mean(logits.argmax(axis=1) == expected.argmax(axis=1))
+    print(f"median error {np.median(errors):.1e}, largest {errors.max():.1e}, top-1 {same_best:.1%}")  # for verify.py
+    return errors, same_best
 
 
 @pytest.mark.parametrize("case", CASES)
