@@ -212,11 +212,24 @@ static struct preload *start_reading(const struct model *m)
     return preload;
 }
 
-static bool load_weights(struct model *m, struct preload *preload, bool (*progress)(void *user, uint64_t bytes),
-                         void *user, struct error *err)
+struct progress {
+    bool (*listener)(void *user, uint64_t bytes); /* or NULL */
+    void *user;
+    uint64_t bytes; /* of the weights, and then of the cache of experts, which is scaled away for the listener */
+};
+
+static bool advance(struct progress *p, const struct model *m, uint64_t bytes, struct error *err)
+{
+    const uint64_t cache_bytes = m->plan.cache_bytes, all = m->info.weight_bytes + cache_bytes;
+
+    p->bytes = MIN(p->bytes + bytes, all); /* a drafter may need a second embedding */
+    const uint64_t scaled = p->bytes - (uint64_t)((double)p->bytes / (double)all * (double)cache_bytes);
+    return !p->listener || p->listener(p->user, scaled) || error_set(err, ERR_UNAVAILABLE, "loading was stopped");
+}
+
+static bool load_weights(struct model *m, struct preload *preload, struct progress *progress, struct error *err)
 {
     struct loading loading = { .ranks = m->ranks };
-    uint64_t loaded = 0;
 
     EACH_RANK (rank, m)
         loading.next[rank_number(rank)] = rank->bindings;
@@ -227,10 +240,24 @@ static bool load_weights(struct model *m, struct preload *preload, bool (*progre
             return false;
         if (m->plan.mesh.tp > 1 && !binding_is_hosted(m, b))
             mapping_release((struct stretch){ b->tensor->data, b->tensor->bytes });
-        loaded = MIN(loaded + b->tensor->bytes, m->info.weight_bytes); /* a drafter may need a second embedding */
-        if (progress && !progress(user, loaded))
-            return error_set(err, ERR_UNAVAILABLE, "loading was stopped");
+        if (!advance(progress, m, b->tensor->bytes, err))
+            return false;
     }
+    return true;
+}
+
+/* On a large card this reads most of the model again. */
+static bool fill_cache(struct model *m, struct progress *progress, struct error *err)
+{
+    uint64_t bytes;
+
+    if (!m->offload)
+        return true;
+    moves_open(m);
+    do {
+        if (!moves_fill(m, &bytes, err) || !advance(progress, m, bytes ? bytes : m->plan.cache_bytes, err))
+            return false;
+    } while (bytes);
     return true;
 }
 
@@ -250,8 +277,9 @@ bool model_load(struct model *model, bool (*progress)(void *user, uint64_t bytes
     if (!reserve_host(model, err) || !team_run(model->team, reserve_rank, model, err) || !offload_open(model, err))
         return false;
     struct preload *preload = start_reading(model);
-    bool ok = load_weights(model, preload, progress, user, err);
+    struct progress so_far = { progress, .user = user };
+    bool ok = load_weights(model, preload, &so_far, err);
 
     preload_stop(preload);
-    return ok && moves_open(model, err) && team_run(model->team, get_ready, model, err);
+    return ok && fill_cache(model, &so_far, err) && team_run(model->team, get_ready, model, err);
 }

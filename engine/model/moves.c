@@ -91,11 +91,12 @@ bool moves_finish(const struct rank *rank, struct error *err)
 
 /* ---- At load */
 
-static void number_slots(struct model *model)
+void moves_open(struct model *model)
 {
     struct offload *o = model->offload;
     size_t n = 0, capacity = 0;
 
+    o->residency = residency_new(model->info.layers);
     EACH_RANK (rank, model) {
         char *memory = rank->depot.cache;
 
@@ -119,17 +120,17 @@ static bool carry_and_finish(void *context, int number, struct error *err)
     return team_finish(model->team, number, err) && moves_finish(&model->ranks[number], err);
 }
 
-bool moves_open(struct model *model, struct error *err)
+bool moves_fill(struct model *model, uint64_t *bytes, struct error *err)
 {
-    if (!model->offload)
-        return true;
-    model->offload->residency = residency_new(model->info.layers);
-    number_slots(model);
-    for (moves_begin(model, MAX_MOVES); model->offload->n_moves; moves_begin(model, MAX_MOVES)) {
-        if (!team_run(model->team, carry_and_finish, model, err))
-            return false;
-        moves_land(model);
-    }
+    const struct offload *o = model->offload;
+
+    *bytes = 0;
+    moves_begin(model, MAX_MOVES);
+    for (int i = 0; i < o->n_moves; i++)
+        *bytes += routed_expert_bytes(routed_of(model->ranks, o->moves[i].layer));
+    if (!team_run(model->team, carry_and_finish, model, err))
+        return false;
+    moves_land(model);
     model->expert_counts.moves = 0;
     return true;
 }

@@ -48,8 +48,9 @@ bool offload_end_step(struct model *model, bool ok, struct error *err);
 
 /* ---- moves.c: the cache. Those for a rank run on its thread. */
 
-/* Numbers the slots and fills them, if experts are hosted. */
-bool moves_open(struct model *model, struct error *err);
+/* At load, if experts are hosted. The second fills some slots, and gives the bytes that took: 0 once all are full. */
+void moves_open(struct model *model);
+bool moves_fill(struct model *model, uint64_t *bytes, struct error *err);
 void moves_begin(struct model *model, int most);
 /* Before a rank's passes, after them, and after its `finish`. */
 void moves_show_table(struct rank *rank);

@@ -133,6 +133,41 @@ static void a_host_that_does_not_answer_is_named_at_the_deadline(void)
     CHECK_THAT(strstr(err.msg, "has waited 50 ms for the experts on cpu"), "%s", err.msg);
 }
 
+struct heard {
+    int n_advances;
+    uint64_t bytes;
+};
+
+static bool hear(void *user, uint64_t bytes)
+{
+    struct heard *heard = user;
+    const bool goes_on = bytes >= heard->bytes;
+
+    *heard = (struct heard){ heard->n_advances + (bytes > heard->bytes), bytes };
+    return goes_on;
+}
+
+static int advances_of_a_load(uint64_t cache_bytes)
+{
+    const struct team_options options = on(DEVICE_CUDA, ACTIVATIONS_INT8, 1, 1);
+    const struct hosting hosting = { HOST_ALL, .cache_bytes = cache_bytes, .cpu = options.device };
+    struct model_plan plan = { .slots = 1, .chunk = 1, .context = CONTEXT, .hosting = hosting };
+    struct model *model = fixture_model(micro);
+    struct heard heard = { 0 };
+    struct error err;
+    const struct team *team = fixture_team(team_open(&options, &err), &err);
+
+    CHECK_OK(model_plan_team(model, team, &plan, &err) && model_load(model, hear, &heard, &err), err);
+    CHECK(heard.bytes == model_info(model)->weight_bytes);
+    return heard.n_advances;
+}
+
+/* Or a large one would look like a load that is stuck. */
+static void filling_the_cache_counts_as_progress(void)
+{
+    CHECK(advances_of_a_load(100 << 10) > advances_of_a_load(0));
+}
+
 /* ---- Plans, with no device */
 
 static struct model_plan fitted(struct model *model, struct hosting hosting, uint64_t free_bytes)
@@ -178,6 +213,7 @@ int main(int argc, char **argv)
         TEST(so_do_quantised_ones_whose_size_differs_by_layer),
         TEST(fixed_experts_give_the_same_bits_in_any_step_and_on_any_stages),
         TEST(a_host_that_does_not_answer_is_named_at_the_deadline),
+        TEST(filling_the_cache_counts_as_progress),
     };
 
     return harness_main(argc, argv, tests, argc > 1 && strcmp(argv[1], "cpu") == 0 ? 2 : COUNT(tests));
