@@ -67,7 +67,7 @@ struct device {
      * need for that many rows or fewer. The second reserves it. NULL if ops take host memory as they go. */
     void (*rehearse)(struct device *dev);
     bool (*reserve)(struct device *dev, struct error *err);
-    /* Ends a rehearsal in place of `reserve`, and returns the bytes that it would take. */
+    /* Ends a rehearsal in place of `reserve`, returns the bytes that it would take, and forgets them. */
     uint64_t (*estimate)(struct device *dev);
 
     /* Between these two, ops run nothing and are recorded with their arguments; nothing else may be called. A recording

@@ -123,11 +123,12 @@ void hosted_deal_slots(struct rank *rank, uint64_t room_bytes)
 void hosted_add_up(const struct model *model, struct model_plan *plan)
 {
     plan->first_hosted_layer = model->plan.first_hosted_layer;
-    plan->hosted_bytes = plan->hosted_read_bytes = plan->cache_bytes = 0;
+    plan->hosted_bytes = plan->hosted_read_bytes = plan->hosted_macs = plan->cache_bytes = 0;
     for (const struct binding *b = model->ranks->bindings; b; b = b->next)
         if (binding_is_hosted(model, b)) {
             plan->hosted_bytes += b->tensor->bytes;
             plan->hosted_read_bytes += b->read_bytes;
+            plan->hosted_macs += binding_macs(b);
         }
     EACH_RANK (rank, model)
         plan->cache_bytes += rank->budget.cache_bytes;

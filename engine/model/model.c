@@ -85,12 +85,10 @@ static void add_up_weights(struct model_info *info, const struct rank *whole)
 {
     info->weight_bytes = info->decode_bytes = info->layer_macs = 0;
     for (const struct binding *b = whole->bindings; b; b = b->next) {
-        const struct quant_format *format = quant_format(b->tensor->type);
-
         info->weight_bytes += b->tensor->bytes;
         info->decode_bytes += b->read_bytes;
         if (b->weight && b->layer >= 0)
-            info->layer_macs += b->read_bytes / format->block_bytes * format->block_values;
+            info->layer_macs += binding_macs(b);
     }
 }
 

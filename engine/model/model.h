@@ -76,6 +76,7 @@ struct model_plan {
     int first_hosted_layer;     /* the number of layers if there is none */
     uint64_t hosted_bytes;      /* of those layers' experts, which no rank counts among its weights */
     uint64_t hosted_read_bytes; /* of them, for one decoded token; the host reads what the cache does not have */
+    uint64_t hosted_macs;       /* their part of layer_macs */
     uint64_t cache_bytes;       /* of all ranks */
 };
 
@@ -98,8 +99,8 @@ bool model_plan(struct model *model, struct device *dev, struct model_plan *plan
 const struct budget *model_budget(const struct model *model, int rank);
 /* Appends all that the devices and the placement do to the bits of results. */
 void model_arithmetic(const struct model *model, struct buf *out);
-/* Reserves all memory and loads the weights. `progress`, if given, hears of the bytes loaded so far, and ends the load
- * by returning false. */
+/* Reserves all memory and loads the weights. `progress`, if given, hears how far that has got, from 0 to the model's
+ * weight_bytes, and ends the load by returning false. */
 bool model_load(struct model *model, bool (*progress)(void *user, uint64_t bytes), void *user, struct error *err);
 
 /* ---- Steps */

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "engine/backend/store.h"
@@ -51,6 +52,13 @@ int array_rows(const struct array *array, const struct model_plan *plan)
 uint64_t binding_bytes(const struct binding *binding)
 {
     return binding->tensor->bytes * binding->share.n / binding->share.of;
+}
+
+uint64_t binding_macs(const struct binding *binding)
+{
+    const struct quant_format *format = quant_format(binding->tensor->type);
+
+    return binding->read_bytes / format->block_bytes * format->block_values;
 }
 
 size_t store_ring_bytes(const struct store *store)
@@ -286,21 +294,45 @@ static double assign_stage(struct model *m, const struct room rooms[], int stage
     return fullest;
 }
 
+/* What assign_stage has said of a stage that starts at `first`, by its end. Most cuts that are tried differ little. */
+struct known_stage {
+    int first;
+    double fullness[MAX_LAYERS + 1]; /* 0: not known */
+};
+
+struct cutting {
+    struct model *model;
+    const struct room *rooms;
+    struct known_stage known[MAX_STAGES];
+    int bounds[MAX_STAGES + 1]; /* each stage's first layer, and then the number of layers */
+};
+
+static double fullness(struct cutting *c, int stage, int first, int end)
+{
+    struct known_stage *known = &c->known[stage];
+
+    if (known->first != first)
+        *known = (struct known_stage){ .first = first };
+    if (known->fullness[end] == 0)
+        known->fullness[end] = assign_stage(c->model, c->rooms, stage, first, end);
+    return known->fullness[end];
+}
+
 /* Each stage takes layers until it would pass `limit`, but one at least while there are enough, and the last takes the
  * rest, which is never nothing. Returns how full that leaves the fullest. */
-static double cut_at(struct model *m, const struct room rooms[], double limit)
+static double cut_at(struct cutting *c, double limit)
 {
-    const int layers = m->info.layers, stages = m->plan.mesh.stages;
+    const int layers = c->model->info.layers, stages = c->model->plan.mesh.stages;
     double fullest = 0;
 
-    for (int stage = 0, first = 0, end; stage < stages; stage++, first = end) {
-        int later = stages - 1 - stage;
+    for (int stage = 0; stage < stages; stage++) {
+        const int first = c->bounds[stage], later = stages - 1 - stage;
+        int end = later ? MIN(first + 1, layers - 1) : layers;
 
-        end = later ? MIN(first + 1, layers - 1) : layers;
-        while (end < layers - later && assign_stage(m, rooms, stage, first, end + 1) <= limit)
+        while (end < layers - later && fullness(c, stage, first, end + 1) <= limit)
             end++;
-        double full = assign_stage(m, rooms, stage, first, end);
-        fullest = MAX(fullest, full);
+        fullest = fmax(fullest, fullness(c, stage, first, end));
+        c->bounds[stage + 1] = end;
     }
     return fullest;
 }
@@ -308,24 +340,32 @@ static double cut_at(struct model *m, const struct room rooms[], double limit)
 /* So that the fullest rank is as empty as can be. */
 static void cut_stages(struct model *m, const struct room rooms[])
 {
-    double low = 0, high = cut_at(m, rooms, 0);
+    struct cutting c = { m, .rooms = rooms };
+    double low = 0, high = cut_at(&c, 0);
 
-    for (int i = 0; m->plan.mesh.stages > 1 && i < CUT_HALVINGS && high - low > 1e-6 * high; i++) {
-        double middle = (low + high) / 2;
+    for (int i = 0; i < CUT_HALVINGS && high - low > 1e-6 * high; i++) {
+        const double middle = (low + high) / 2;
 
-        *(cut_at(m, rooms, middle) <= middle ? &high : &low) = middle;
+        if (cut_at(&c, middle) <= middle)
+            high = middle;
+        else
+            low = middle;
     }
-    cut_at(m, rooms, high);
+    cut_at(&c, high);
+    for (int stage = 0; stage < m->plan.mesh.stages; stage++)
+        assign_stage(m, rooms, stage, c.bounds[stage], c.bounds[stage + 1]);
 }
 
 /* ---- History */
 
 /* A fifth of what is left stays free for small allocations and for everybody else. */
-static uint64_t pages_that_fit(const struct budget *b, const struct room *room)
+static uint64_t pages_that_fit(const struct rank *rank, const struct room *room)
 {
+    const struct budget *b = &rank->budget;
     uint64_t weights = b->weight_bytes;
 
-    if (room->is_host) /* weights can be paged from their file, so they need not all fit */
+    /* A host can page whole tensors from their file, so they need not all fit. Shares of them are copies. */
+    if (room->is_host && rank->model->plan.mesh.tp == 1)
         weights = MIN(weights, b->free_bytes / 4 * 3);
     return MIN((b->free_bytes - MIN(b->free_bytes, weights + working_bytes(b))) / 5 * 4 / b->page_bytes, INT32_MAX);
 }
@@ -347,11 +387,12 @@ static bool refuse(const struct budget *b, const struct model_plan *plan, uint64
                    struct error *err)
 {
     return error_set(err, ERR_TOO_LARGE,
-                     "%s has %s free, too little for %s of weights, %s for %d slots and a chunk of %d, and %s of "
+                     "%s has %s free, too little for %s of weights%s, %s for %d slots and a chunk of %d, and %s of "
                      "history for a context of %d; %" PRIu64 " tokens of history would fit",
                      b->device, size_text(b->free_bytes).text, size_text(b->weight_bytes).text,
-                     size_text(working_bytes(b)).text, plan->slots, plan->chunk, size_text(pages * b->page_bytes).text,
-                     plan->context, fit * plan->page_tokens);
+                     plan->hosted_bytes ? " (without the experts in RAM)" : "", size_text(working_bytes(b)).text,
+                     plan->slots, plan->chunk, size_text(pages * b->page_bytes).text, plan->context,
+                     fit * plan->page_tokens);
 }
 
 /* Cuts the stages. Returns the pages that fit on every rank, and the budget of one that has room for no more. */
@@ -361,7 +402,7 @@ static uint64_t lay_out(struct model *m, const struct room rooms[], const struct
 
     cut_stages(m, rooms);
     EACH_RANK (rank, m) {
-        uint64_t mine = pages_that_fit(&rank->budget, &rooms[rank_number(rank)]);
+        uint64_t mine = pages_that_fit(rank, &rooms[rank_number(rank)]);
 
         *tightest = mine < fit ? &rank->budget : *tightest;
         fit = MIN(fit, mine);

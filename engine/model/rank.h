@@ -212,6 +212,7 @@ bool rank_holds_state(const struct rank *rank, const struct state *state);
 bool state_crosses(const struct state *state, int layer);
 int array_rows(const struct array *array, const struct model_plan *plan);
 uint64_t binding_bytes(const struct binding *binding);
+uint64_t binding_macs(const struct binding *binding); /* of the whole tensor, for one token */
 size_t store_ring_bytes(const struct store *store);
 /* Of a ring for each slot, and the spill area if there is one. */
 size_t state_rings_bytes(const struct state *state, const struct model_plan *plan);

@@ -20,6 +20,7 @@ struct hardware {
     uint64_t ram_bytes;                /* that are free, within the cgroup's limit */
     double ram_gb_s;                   /* the peak; assumed unless it was given */
     int threads;
+    uint64_t unforeseen_bytes; /* that an open card has turned out to lack, and plans on paper then leave of each */
     struct card cards[MAX_RANKS], described[MAX_RANKS];
     int n_cards, n_described;
     int n_asked;          /* the usable cards, and those that were passed over */

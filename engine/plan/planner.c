@@ -9,28 +9,13 @@
 struct planner {
     const struct wish *wish;
     struct model *model;
-    struct model
-        *sketch; /* a second reading, for the search: a model keeps the memory of each mesh that it was tried on */
     struct hardware hw;
     struct layout layout;
-    struct team *team;
 };
 
-static struct model *read_again(const struct model *model, const struct gguf *drafter)
+static struct team *open_team(struct planner *p, struct error *err)
 {
-    struct findings known = { 0 };
-    struct model *again = model_read(model_info(model)->file, &known);
-
-    if (again && drafter)
-        model_add_drafter(again, drafter, &known);
-    findings_free(&known);
-    return again;
-}
-
-/* With devices open, their free memory and their scratch memory are exact. */
-static bool fit_live(struct planner *p, struct error *err)
-{
-    struct layout *layout = &p->layout;
+    const struct layout *layout = &p->layout;
     struct team_options options = p->wish->team;
 
     options.device.kind = layout->on_host ? DEVICE_CPU : DEVICE_CUDA;
@@ -40,28 +25,48 @@ static bool fit_live(struct planner *p, struct error *err)
     for (int rank = 0; rank < options.n_gpus; rank++)
         options.gpus[rank] = layout->cards[rank].gpu;
     hardware_release(&p->hw, layout->cards, options.n_gpus);
-    layout->plan = layout_wish(layout, p->wish, &p->hw);
-    p->team = team_open(&options, err);
-    if (p->team && model_plan_team(p->model, p->team, &layout->plan, err))
+    return team_open(&options, err);
+}
+
+/* On open devices if it can be. They stay open only if it fits. */
+static bool fit(struct planner *p, struct error *err)
+{
+    struct layout *layout = &p->layout;
+
+    if (hardware_is_live(&p->hw) && !(layout->team = open_team(p, err)))
+        return false;
+    if (layout_fit(layout, p->model, p->wish, &p->hw, err))
         return true;
-    team_close(p->team);
-    p->team = NULL;
+    if (layout->team && !layout->on_host && err->code == ERR_TOO_LARGE)
+        p->hw.unforeseen_bytes += layout_unforeseen_bytes(layout, p->model, p->wish, &p->hw);
+    team_close(layout->team);
+    layout->team = NULL;
     return false;
 }
 
-static bool fit(struct planner *p, bool live, struct error *err)
+static bool refuse(struct planner *p, struct error *err)
 {
-    if (live ? fit_live(p, err) : layout_fit(&p->layout, p->model, p->wish, &p->hw, err))
-        return true;
     if (err->code == ERR_TOO_LARGE)
-        suggest_remedies(err, p->sketch, p->wish, &p->hw);
+        suggest_remedies(err, p->model, p->wish, &p->hw);
     return false;
 }
 
 static bool place_on_host(struct planner *p, struct mesh mesh, struct error *err)
 {
     p->layout = (struct layout){ mesh, .on_host = true };
-    return fit(p, hardware_is_live(&p->hw), err);
+    return fit(p, err) || refuse(p, err);
+}
+
+/* If the cards turn out to have less room than on paper, the search is made once more. */
+static bool search_and_fit(struct planner *p, struct error *err)
+{
+    const bool found = search_cards(&p->layout, p->model, p->wish, &p->hw);
+
+    /* Cards are not opened only to word a refusal, but the least mesh gets its chance with exact sizes. */
+    if (!found && mesh_ranks(p->layout.mesh) > mesh_ranks(least_mesh(p->wish)))
+        return layout_fit(&p->layout, p->model, p->wish, &p->hw, err);
+    return fit(p, err) ||
+           (p->hw.unforeseen_bytes && search_cards(&p->layout, p->model, p->wish, &p->hw) && fit(p, err));
 }
 
 static bool place_on_cards(struct planner *p, struct error *err)
@@ -75,10 +80,7 @@ static bool place_on_cards(struct planner *p, struct error *err)
                          mesh_ranks(least));
         return false;
     }
-    /* Cards are not opened only to word a refusal, but the least mesh gets its chance with exact sizes. */
-    const bool hopeful =
-        search_cards(&p->layout, p->sketch, p->wish, &p->hw) || mesh_ranks(p->layout.mesh) == mesh_ranks(least);
-    return fit(p, hopeful && hardware_is_live(&p->hw), err);
+    return search_and_fit(p, err) || refuse(p, err);
 }
 
 /* With `--device auto`, if there is no card to use, or if the model does not fit and the flags leave its place open. A
@@ -120,12 +122,13 @@ static uint64_t spare_ram_bytes(const struct planner *p)
 static struct placement placement_of(const struct planner *p)
 {
     const struct layout *layout = &p->layout;
-    const struct speed speed = speed_estimate(p->model, &layout->plan, layout->on_host ? NULL : layout->cards, &p->hw);
+    const struct speed speed =
+        speed_estimate(p->model, &layout->plan, layout->on_host ? NULL : layout->cards, &p->hw, SPEED_PROMPT_TOKENS);
     double link_gb_s = layout->cards[0].link_gb_s;
 
     for (int rank = 0; rank < mesh_ranks(layout->mesh); rank++)
         link_gb_s = fmin(link_gb_s, layout->cards[rank].link_gb_s);
-    return (struct placement){ p->team,         layout->on_host,    layout->plan,   speed,
+    return (struct placement){ layout->team,    layout->on_host,    layout->plan,   speed,
                                p->hw.ram_bytes, spare_ram_bytes(p), p->hw.ram_gb_s, link_gb_s };
 }
 
@@ -135,12 +138,9 @@ bool planner_place(struct placement *out, struct model *model, const struct wish
 
     p->wish = wish;
     p->model = model;
-    p->sketch = read_again(model, wish->drafter);
-    bool ok = (p->sketch || error_set(err, ERR_INVALID, "its header changed while it was being read")) &&
-              hardware_open(&p->hw, &wish->hardware, &wish->team, err) && place(p, err);
+    bool ok = hardware_open(&p->hw, &wish->hardware, &wish->team, err) && place(p, err);
     if (ok)
         *out = placement_of(p);
-    model_free(p->sketch);
     free(p);
     return ok;
 }

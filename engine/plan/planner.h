@@ -11,7 +11,6 @@ struct wish {
     struct team_options team; /* a side of its mesh that is 0 is open */
     struct model_plan plan;   /* as for model_plan, and the chunk may be 0 */
     struct hardware_options hardware;
-    const struct gguf *drafter; /* that the model was given; or NULL */
 };
 
 struct placement {

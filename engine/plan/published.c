@@ -29,8 +29,12 @@ enum {
     NGRAM = 4,
     ENGRAM_HEADS = 8,
     ENGRAM_DIM = 256,
+    ENGRAM_BUCKETS = 16000000,
     ENGRAM_LOOKUPS = (NGRAM - 1) * ENGRAM_HEADS,
 };
+
+const struct published_shape published_in_full = { "DeepSeek-V4.1-Flash UD-IQ2_XXS (built-in shapes)", PUBLISHED_LAYERS,
+                                                   PUBLISHED_EXPERTS, ENGRAM_BUCKETS, .tp = 1 };
 
 static const struct {
     const char *key;

@@ -10,7 +10,6 @@
 #define PUBLISHED_LAYERS 40
 #define PUBLISHED_EXPERTS 384
 #define PUBLISHED_EXPERTS_USED 6
-#define PUBLISHED_BUCKETS 16000000
 
 /* Widths and types are always the real ones. Fewer layers keep the proportions of the schedule. */
 struct published_shape {
@@ -19,6 +18,8 @@ struct published_shape {
     int buckets; /* rows of the Engram table for each look-up */
     int tp;      /* above 1, it has only the busiest rank's share of what --tp splits */
 };
+
+extern const struct published_shape published_in_full;
 
 /* A tensor, and the values that would keep activations in range. */
 struct blank {

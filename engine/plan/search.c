@@ -8,15 +8,16 @@
 #define HOST_CHUNK 512
 #define GPU_CHUNK 2048
 #define MOST_HALVINGS 3
-#define STREAMING_HALVINGS (-2) /* each pass takes all the experts that are not cached to the cards */
+#define MOST_DOUBLINGS 2
 #define CARD_GRANULE (2 << 20)
 
-#define FAST_ENOUGH 100     /* tokens a second, at which a model is left on one card */
-#define FAIR_CONTEXT 32768  /* a shorter one counts against a layout, unless it was asked for */
-#define REPLY_TOKENS 512    /* layouts are compared by a prompt and a reply */
-#define RANK_PENALTY 0.04   /* a further card must save this share of the time */
-#define HOSTING_PENALTY 1.5 /* hosted experts take the processor, and their speed is the least certain */
-#define GOOD_MERIT 0.9      /* of the best that a smaller chunk reaches */
+#define FAST_ENOUGH 100          /* tokens a second, at which a model is left on one card */
+#define FAIR_CONTEXT 32768       /* a shorter one counts against a layout, unless it was asked for */
+#define LONG_PROMPT_TOKENS 16384 /* by which chunks are compared; meshes are by SPEED_PROMPT_TOKENS */
+#define REPLY_SHARE 0.125        /* of the length of its prompt */
+#define RANK_PENALTY 0.04        /* a further card must save this share of the time */
+#define HOSTING_PENALTY 1.5      /* hosted experts take the processor, and their speed is the least certain */
+#define GOOD_MERIT 0.9           /* of the best that a smaller chunk reaches */
 
 /* ---- One layout */
 
@@ -36,7 +37,7 @@ bool wish_insists_on_cards(const struct wish *wish)
            wish->plan.hosting.layers != HOST_AUTO;
 }
 
-struct model_plan layout_wish(const struct layout *layout, const struct wish *wish, const struct hardware *hw)
+static struct model_plan plan_asked(const struct layout *layout, const struct wish *wish, const struct hardware *hw)
 {
     struct model_plan plan = wish->plan;
 
@@ -67,8 +68,10 @@ static struct room room_of(const struct layout *layout, int rank, const struct m
         return (struct room){ "cpu", hw->ram_bytes / mesh_ranks(layout->mesh), .is_host = true };
     for (int other = 0; other < mesh_ranks(layout->mesh); other++)
         sharers += other != rank && layout->cards[other].gpu == card->gpu;
-    return (struct room){ card->name, (card->free_bytes - MIN(card->free_bytes, wish->team.reserve_bytes)) / sharers,
-                          scratch_allowance(info, &layout->plan), .granule = CARD_GRANULE };
+    const uint64_t bytes = (card->free_bytes - MIN(card->free_bytes, wish->team.reserve_bytes)) / sharers;
+
+    return (struct room){ card->name, bytes - MIN(bytes, hw->unforeseen_bytes), scratch_allowance(info, &layout->plan),
+                          .granule = CARD_GRANULE };
 }
 
 static bool check_alike(const struct layout *layout, struct error *err)
@@ -94,18 +97,26 @@ static bool hosts_unasked(const struct layout *layout, const struct wish *wish)
     return layout->plan.hosted_bytes && wish->plan.hosting.layers == HOST_AUTO;
 }
 
-/* 1 if it has the wanted context and no experts in RAM unasked, less if it falls short, and 0 if it is refused. */
-static double try_chunk(struct layout *layout, struct model *model, const struct wish *wish, const struct hardware *hw,
-                        struct error *err)
+static bool fit_on_paper(struct layout *layout, struct model *model, const struct wish *wish, const struct hardware *hw,
+                         struct error *err)
 {
     struct room rooms[MAX_RANKS];
 
-    layout->plan = layout_wish(layout, wish, hw);
     if (!check_alike(layout, err) || !model_divide(model, layout->mesh, &layout->plan, err))
-        return 0;
+        return false;
     for (int rank = 0; rank < mesh_ranks(layout->mesh); rank++)
         rooms[rank] = room_of(layout, rank, model_info(model), wish, hw);
-    if (!model_fit(model, rooms, &layout->plan, err))
+    return model_fit(model, rooms, &layout->plan, err);
+}
+
+/* Fits the layout with its `halvings`, and returns its *merit*: 1 if it has the wanted context and no experts in RAM
+ * unasked, less if it falls short, and 0 if it is refused. */
+static double try_chunk(struct layout *layout, struct model *model, const struct wish *wish, const struct hardware *hw,
+                        struct error *err)
+{
+    layout->plan = plan_asked(layout, wish, hw);
+    if (layout->team ? !model_plan_team(model, layout->team, &layout->plan, err)
+                     : !fit_on_paper(layout, model, wish, hw, err))
         return 0;
     return fmin(1, (double)layout->plan.context / wanted_context(model, wish)) /
            (hosts_unasked(layout, wish) ? HOSTING_PENALTY : 1);
@@ -123,25 +134,12 @@ static double merit_bound(const struct layout *layout, const struct model *model
     return wish->plan.hosting.layers == HOST_AUTO ? 1 / HOSTING_PENALTY : 0;
 }
 
-/* If a layout that fits streams experts, it gets a longer chunk where that costs nothing but some of their cache. */
-static void lengthen_chunk(struct layout *layout, double merit, struct model *model, const struct wish *wish,
-                           const struct hardware *hw)
-{
-    const struct hosting *hosting = &wish->plan.hosting;
-    struct error ignored;
-
-    if (wish->plan.chunk || layout->halvings || !layout->plan.hosted_bytes || hosting->fixed || !hosting->stream_rows)
-        return;
-    for (layout->halvings = STREAMING_HALVINGS; try_chunk(layout, model, wish, hw, &ignored) < merit;)
-        layout->halvings++;
-}
-
-/* Arrays and windows grow with the chunk. One that was not given shrinks if that helps. */
+/* Arrays and windows grow with the chunk. One that was not given shrinks if that helps. Returns the merit. */
 static double shorten_chunk(struct layout *layout, struct model *model, const struct wish *wish,
                             const struct hardware *hw, struct error *err)
 {
     layout->halvings = 0;
-    const double merit = try_chunk(layout, model, wish, hw, err);
+    double merit = try_chunk(layout, model, wish, hw, err);
 
     if (wish->plan.chunk || layout->on_host || merit >= GOOD_MERIT * merit_bound(layout, model, wish))
         return merit;
@@ -150,19 +148,71 @@ static double shorten_chunk(struct layout *layout, struct model *model, const st
 
     if (enough == 0)
         return 0;
-    for (layout->halvings = merit < enough; try_chunk(layout, model, wish, hw, err) < enough;)
+    layout->halvings = merit < enough;
+    while ((merit = try_chunk(layout, model, wish, hw, err)) < enough && layout->halvings < MOST_HALVINGS)
         layout->halvings++;
-    return MAX(merit, enough);
+    return merit;
+}
+
+/* Of a prompt, and a reply in proportion to it. */
+static double job_seconds(const struct layout *layout, const struct model *model, const struct hardware *hw,
+                          int prompt_tokens)
+{
+    const struct speed speed = speed_estimate(model, &layout->plan, layout->cards, hw, prompt_tokens);
+
+    return prompt_tokens / speed.prefill + prompt_tokens * REPLY_SHARE / speed.decode;
+}
+
+/* A streamed pass costs the same for any number of rows, so a longer chunk speeds prompts up. Its arrays come out of
+ * the cache, which slows replies down. */
+static bool lengthen_chunk(struct layout *layout, double merit, struct model *model, const struct wish *wish,
+                           const struct hardware *hw, struct error *err)
+{
+    double least_s = job_seconds(layout, model, hw, LONG_PROMPT_TOKENS);
+    int best = 0;
+
+    for (layout->halvings = -1; layout->halvings >= -MOST_DOUBLINGS; layout->halvings--) {
+        if (try_chunk(layout, model, wish, hw, err) < merit)
+            break;
+        const double seconds = job_seconds(layout, model, hw, LONG_PROMPT_TOKENS);
+
+        best = seconds < least_s ? layout->halvings : best;
+        least_s = fmin(least_s, seconds);
+    }
+    layout->halvings = best;
+    return try_chunk(layout, model, wish, hw, err) > 0;
 }
 
 bool layout_fit(struct layout *layout, struct model *model, const struct wish *wish, const struct hardware *hw,
                 struct error *err)
 {
+    const struct hosting *hosting = &wish->plan.hosting;
     const double merit = shorten_chunk(layout, model, wish, hw, err);
+    const bool may_stream = layout->plan.hosted_bytes && !hosting->fixed && hosting->stream_rows;
 
-    if (merit > 0)
-        lengthen_chunk(layout, merit, model, wish, hw);
+    if (merit > 0 && may_stream && !wish->plan.chunk && !layout->halvings)
+        return lengthen_chunk(layout, merit, model, wish, hw, err);
     return merit > 0;
+}
+
+static int64_t bytes_beside_scratch(const struct budget *b)
+{
+    return (int64_t)b->free_bytes - (int64_t)b->scratch_bytes;
+}
+
+uint64_t layout_unforeseen_bytes(const struct layout *layout, struct model *model, const struct wish *wish,
+                                 const struct hardware *hw)
+{
+    struct layout paper = *layout;
+    int64_t found[MAX_RANKS], most = 0;
+
+    for (int rank = 0; rank < mesh_ranks(layout->mesh); rank++)
+        found[rank] = bytes_beside_scratch(model_budget(model, rank));
+    paper.team = NULL;
+    try_chunk(&paper, model, wish, hw, &(struct error){ 0 });
+    for (int rank = 0; rank < mesh_ranks(layout->mesh); rank++)
+        most = MAX(most, bytes_beside_scratch(model_budget(model, rank)) - found[rank]);
+    return (uint64_t)most;
 }
 
 /* ---- Dealing cards to ranks */
@@ -221,10 +271,9 @@ static bool deal_in_order(struct layout *layout, const struct hardware *hw)
 static double cost_of(const struct layout *layout, const struct model *model, const struct wish *wish,
                       const struct hardware *hw)
 {
-    const struct speed speed = speed_estimate(model, &layout->plan, layout->cards, hw);
     const double shortfall = fmax(1, (double)wanted_context(model, wish) / layout->plan.context);
 
-    return (SPEED_PROMPT_TOKENS / speed.prefill + REPLY_TOKENS / speed.decode) * sqrt(shortfall) *
+    return job_seconds(layout, model, hw, SPEED_PROMPT_TOKENS) * sqrt(shortfall) *
            (1 + RANK_PENALTY * (mesh_ranks(layout->mesh) - 1)) * (hosts_unasked(layout, wish) ? HOSTING_PENALTY : 1);
 }
 
@@ -237,7 +286,8 @@ static bool is_enough(const struct layout *layout, const struct model *model, co
     if (hosts_unasked(layout, wish) || layout->plan.context < wanted_context(model, wish))
         return false;
     return asked.stages || asked.tp ||
-           (!wish->team.n_gpus && speed_estimate(model, &layout->plan, layout->cards, hw).decode >= FAST_ENOUGH);
+           (!wish->team.n_gpus &&
+            speed_estimate(model, &layout->plan, layout->cards, hw, SPEED_PROMPT_TOKENS).decode >= FAST_ENOUGH);
 }
 
 /* Cards that are named without a mesh are all used. */

@@ -29,10 +29,11 @@ struct job {
     int rows; /* in a pass */
 };
 
-/* Arithmetic is taken to be spread as the bytes are. */
-static double macs_for(const struct job *j, uint64_t read_bytes)
+/* For one row. The arithmetic that stays on the cards is taken to be spread among them as its bytes are. */
+static double card_macs(const struct job *j, uint64_t read_bytes)
 {
-    return (double)j->rows * (double)j->info->layer_macs * (double)read_bytes / (double)j->info->decode_bytes;
+    return (double)(j->info->layer_macs - j->plan->hosted_macs) * (double)read_bytes /
+           (double)(j->info->decode_bytes - j->plan->hosted_read_bytes);
 }
 
 /* For a byte of weights of which `bytes` should stay in RAM. */
@@ -43,12 +44,16 @@ static double host_byte_s(const struct hardware *hw, uint64_t bytes)
     return resident / fmin(hw->ram_gb_s * 1e9 * RAM_SHARE, hw->threads * CORE_BYTES) + (1 - resident) / DISK_BYTES;
 }
 
-static struct seconds on_host(const struct job *j, uint64_t bytes, uint64_t read_bytes)
+/* A pass reads all those bytes, and each of its rows takes that many multiply-adds. */
+static double host_pass_s(const struct job *j, uint64_t bytes, double macs)
 {
-    const double byte_s = host_byte_s(j->hw, bytes);
+    return fmax((double)bytes * host_byte_s(j->hw, bytes), j->rows * macs / (j->hw->threads * CORE_MACS));
+}
 
-    return (struct seconds){ (double)read_bytes * byte_s,
-                             fmax((double)bytes * byte_s, macs_for(j, read_bytes) / (j->hw->threads * CORE_MACS)) };
+static struct seconds on_host(const struct job *j)
+{
+    return (struct seconds){ (double)j->info->decode_bytes * host_byte_s(j->hw, j->info->weight_bytes),
+                             host_pass_s(j, j->info->weight_bytes, (double)j->info->layer_macs) };
 }
 
 /* Each layer adds up two rows among the ranks, and each stage hands four streams on. */
@@ -70,7 +75,7 @@ static struct seconds on_card(const struct job *j, const struct budget *b, const
 
     s.token += layers * LAYER_S + (double)b->paced_bytes / bytes_per_s;
     s.pass += layers * LAYER_S + (double)b->weight_bytes / bytes_per_s +
-              macs_for(j, b->paced_bytes) / (card->multiprocessors * MULTIPROCESSOR_MACS);
+              j->rows * card_macs(j, b->paced_bytes) / (card->multiprocessors * MULTIPROCESSOR_MACS);
     return s;
 }
 
@@ -86,31 +91,35 @@ static struct seconds stage_seconds(const struct job *j, int stage, const struct
     return slowest;
 }
 
-/* The host computes what the cache lacks, unless the pass is long enough to take those experts to the cards. */
+/* The host computes what the cache lacks, and only that has to stay in its RAM. A pass that is long enough takes those
+ * experts to the cards instead, over the links of all the stage's ranks. */
 static struct seconds hosted_experts(const struct job *j, const struct card *card)
 {
     const struct model_plan *plan = j->plan;
-    const double cached = fmin(1, (double)plan->cache_bytes / (double)plan->hosted_bytes);
-    const double hits = cached / (cached + CACHE_KNEE * (1 - cached));
-    struct seconds s = on_host(j, plan->hosted_bytes, plan->hosted_read_bytes);
+    const uint64_t absent_bytes = plan->hosted_bytes - MIN(plan->hosted_bytes, plan->cache_bytes);
+    const double absent = (double)absent_bytes / (double)plan->hosted_bytes, macs = (double)plan->hosted_macs;
+    const double misses = CACHE_KNEE * absent / (1 - absent + CACHE_KNEE * absent);
+    const double ram_byte_s = host_byte_s(j->hw, absent_bytes);
+    const double card_byte_s = 1 / (card->memory_gb_s * 1e9 * CARD_MEMORY_SHARE);
+    const double link_byte_s = 1 / (plan->mesh.tp * card->link_gb_s * 1e9 * UPLOAD_SHARE);
+    const double all_on_cards_s = j->rows * macs / (plan->mesh.tp * card->multiprocessors * MULTIPROCESSOR_MACS);
+    const bool streams = !plan->hosting.fixed && plan->hosting.stream_rows && j->rows >= plan->hosting.stream_rows;
 
-    s.token = s.token * (1 - hits) +
-              hits * (double)plan->hosted_read_bytes / (card->memory_gb_s * 1e9 * CARD_MEMORY_SHARE) +
-              (j->info->layers - plan->first_hosted_layer) * EXCHANGE_S;
-    s.pass *= 1 - cached;
-    if (!plan->hosting.fixed && plan->hosting.stream_rows && j->rows >= plan->hosting.stream_rows)
-        s.pass = (1 - cached) * (double)plan->hosted_bytes *
-                 fmax(1 / (card->link_gb_s * 1e9 * UPLOAD_SHARE), host_byte_s(j->hw, plan->hosted_bytes));
-    return s;
+    return (struct seconds){
+        .token = (double)plan->hosted_read_bytes * (misses * ram_byte_s + (1 - misses) * card_byte_s) +
+                 (j->info->layers - plan->first_hosted_layer) * EXCHANGE_S,
+        .pass = streams ? (double)absent_bytes * fmax(link_byte_s, ram_byte_s) + all_on_cards_s
+                        : fmax(host_pass_s(j, absent_bytes, absent * macs), (1 - absent) * all_on_cards_s),
+    };
 }
 
 /* A token goes through the stages in turn. A prompt's passes follow each other at the pace of the slowest. */
 struct speed speed_estimate(const struct model *model, const struct model_plan *plan, const struct card cards[],
-                            const struct hardware *hw)
+                            const struct hardware *hw, int prompt_tokens)
 {
-    const int passes = DIV_UP(SPEED_PROMPT_TOKENS, MIN(plan->pass_rows, plan->chunk));
-    const struct job j = { model, model_info(model), plan, hw, DIV_UP(SPEED_PROMPT_TOKENS, passes) };
-    struct seconds all = !cards               ? on_host(&j, j.info->weight_bytes, j.info->decode_bytes)
+    const int passes = DIV_UP(prompt_tokens, MIN(plan->pass_rows, plan->chunk));
+    const struct job j = { model, model_info(model), plan, hw, DIV_UP(prompt_tokens, passes) };
+    struct seconds all = !cards               ? on_host(&j)
                          : plan->hosted_bytes ? hosted_experts(&j, &cards[mesh_root(plan->mesh)])
                                               : (struct seconds){ 0 };
     double beat_s = all.pass;
@@ -121,5 +130,5 @@ struct speed speed_estimate(const struct model *model, const struct model_plan *
         all = (struct seconds){ all.token + s.token, all.pass + s.pass };
         beat_s = fmax(beat_s, plan->mesh.stages > 1 ? s.pass : all.pass);
     }
-    return (struct speed){ 1 / all.token, SPEED_PROMPT_TOKENS / (all.pass + (passes - 1) * beat_s) };
+    return (struct speed){ 1 / all.token, prompt_tokens / (all.pass + (passes - 1) * beat_s) };
 }

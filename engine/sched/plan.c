@@ -28,11 +28,9 @@ static bool read_header(struct served *s, const char *path, const struct engine_
 
 static bool read_published_header(struct served *s, const struct engine_config *config, struct error *err)
 {
-    const struct published_shape shape = { "DeepSeek-V4.1-Flash UD-IQ2_XXS (built-in shapes)", PUBLISHED_LAYERS,
-                                           PUBLISHED_EXPERTS, PUBLISHED_BUCKETS, .tp = 1 };
     struct hollow_file file;
 
-    if (!published_make(&file, shape, err))
+    if (!published_make(&file, published_in_full, err))
         return false;
     bool ok = read_header(s, file.path, config, err);
     close(file.fd);
@@ -80,7 +78,6 @@ bool served_place(struct placement *out, const struct served *s, const struct en
             .hosting = config->hosting,
         },
         .hardware = *hardware,
-        .drafter = s->drafter_file,
     };
 
     if (config->context > info->max_context)

@@ -59,6 +59,17 @@ def test_one_card_leaves_experts_in_ram_and_says_if_that_is_short(dsd, ram, page
     assert plan["ranks"][0]["cache_bytes"] > 10e9
 
 
+def test_the_chunk_takes_memory_from_the_cache_only_where_streaming_repays_it(dsd):
+    chunks = [dsd(f"--cards 5090 --ram 192GiB --expert-stream-rows {rows}")["chunk"] for rows in (1024, 20000)]
+    assert chunks == [8192, 2048]
+
+
+def test_only_the_experts_that_no_card_has_need_ram(dsd):
+    plenty, enough = (dsd(f"--cards 3xA40 --tp 3 --cpu-moe auto --ram {ram}") for ram in ("256GiB", "64GiB"))
+    assert enough["host"]["expert_bytes"] > enough["host"]["free_bytes"] and not enough["host"]["paged_weights"]
+    assert enough["estimate"] == plenty["estimate"]
+
+
 def test_each_remedy_of_a_refusal_works(dsd):
     flags = "--device cuda --cpu-moe 0 --ram 256GB --tp 1"
     refusal = dsd(f"{flags} --cards 2xA40", status=1)
@@ -109,6 +120,21 @@ def test_any_cards_get_a_plan_that_fits_them_and_keeps_the_flags(dsd, any_seed):
 @pytest.mark.parametrize("cards", ["0xA40", "A41", "24", "xA40", "A40@0", "nanGB", "200xA40"])
 def test_a_bad_description_is_refused(dsd, cards):
     assert "--cards" in dsd(f"--model {DATA}/llama.gguf --cards {cards}", status=1)
+
+
+@pytest.mark.sim
+def test_cards_with_less_room_than_on_paper_get_a_shorter_chunk_or_another_mesh_or_a_remedy_that_works(dsd):
+    """The small models take several times the scratch memory that the search allows for."""
+    flags = f"--model {DATA}/micro.gguf --device cuda --history 16"
+
+    def taken_mib(more):
+        return sum(dsd(f"{flags} {more}", program="sim/dsd")["ranks"][0][key] for key in TAKEN) // 2**20
+
+    least, most = (taken_mib(f"--chunk {chunk}") for chunk in (256, 2048))
+    one = dsd(flags, program="sim/dsd", env=machine(cards=1, memory_mib=most - 4))
+    assert one["chunk"] < 2048 and mesh(one) == (1, 1, 0)
+    assert len(dsd(f"{flags} --cpu-moe 0", program="sim/dsd", env=machine(memory_mib=least - 4))["ranks"]) > 1
+    assert "with --tp 1 --layer-split 1" not in dsd(flags, 1, "sim/dsd", machine(cards=1, memory_mib=least - 8))
 
 
 @pytest.mark.sim

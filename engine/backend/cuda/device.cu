@@ -142,9 +142,12 @@ static void device_rehearse(struct device *dev)
 static uint64_t device_estimate(struct device *dev)
 {
     cuda_device *cuda = cuda_of(dev);
+    const uint64_t bytes = cuda->scratch.peak + cuda->counters.peak * sizeof(int);
 
     cuda->rehearsing = false;
-    return cuda->scratch.peak + cuda->counters.peak * sizeof(int);
+    cuda->scratch.peak = cuda->scratch.capacity;
+    cuda->counters.peak = cuda->counters.capacity;
+    return bytes;
 }
 
 static bool reserve_counters(cuda_device *cuda, struct error *err)
