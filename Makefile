@@ -106,6 +106,7 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libunit.a $(CLIENT) 
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(INPUTS) $(CLIENT_LIBS) $(call libs,cmocka) $(GPU_LIBS)
 $(BUILD)/tests/unit/test_gateway: $(GATEWAY)
+$(BUILD)/tests/unit/test_planner: LINK += -Wl,--wrap=file_read
 $(BUILD)/tests/kernel/%: $(BUILD)/obj/tests/kernel/%.o $(call helpers,tests/kernel) $(GPU) $(CORE)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(INPUTS) -lm $(GPU_LIBS)

@@ -58,16 +58,21 @@ static double cores_allowed(const char *dir)
                 read_number(dir, "cpu.cfs_quota_us", "", INFINITY) / read_number(dir, "cpu.cfs_period_us", "", 1));
 }
 
-static double bytes_allowed(const char *dir)
-{
-    return fmin(read_number(dir, "memory.max", "", INFINITY) - read_number(dir, "memory.stat", "anon ", 0),
-                read_number(dir, "memory.limit_in_bytes", "", INFINITY) -
-                    read_number(dir, "memory.stat", "total_rss ", 0));
-}
-
+/* Above memory.high, the kernel slows the group to a crawl. */
 static double bytes_limit(const char *dir)
 {
-    return fmin(read_number(dir, "memory.max", "", INFINITY), read_number(dir, "memory.limit_in_bytes", "", INFINITY));
+    return fmin(fmin(read_number(dir, "memory.max", "", INFINITY), read_number(dir, "memory.high", "", INFINITY)),
+                read_number(dir, "memory.limit_in_bytes", "", INFINITY));
+}
+
+/* Files in a tmpfs cannot be evicted as other files can. Version 1 counts the groups below under "total_". */
+static double bytes_allowed(const char *dir)
+{
+    const char *stat = "memory.stat";
+    const double anonymous = read_number(dir, stat, "total_rss ", read_number(dir, stat, "anon ", 0));
+    const double in_tmpfs = read_number(dir, stat, "total_shmem ", read_number(dir, stat, "shmem ", 0));
+
+    return bytes_limit(dir) - anonymous - in_tmpfs;
 }
 
 /* A container may show only the end of the path, mounted at the top, which the walk also reaches. */
