@@ -1,7 +1,7 @@
 """Which cards dsd takes, how it joins them, and that a link which fails ends in an error and never in a hang."""
 
 import pytest
-from harness import ENDLESS
+from harness import ENDLESS, RpcError
 from jobs import job
 from test_device import machine
 
@@ -76,16 +76,23 @@ def test_a_placement_that_cannot_serve_stops_the_start(start, flags, settings, c
     assert cause in daemon.stderr
 
 
-@pytest.mark.parametrize("link", ["host", "nccl"])
-@pytest.mark.parametrize(("fault", "cause"), [("fail_at", "simulated failure"), ("hang_at", " ms")])
 @pytest.mark.waits
-def test_a_rank_that_is_lost_or_stuck_fails_its_jobs_and_ends_the_daemon(start, link, fault, cause):
+@pytest.mark.parametrize(("fault", "cause"), [("fail_at", "simulated failure"), ("hang_at", " ms")])
+def test_a_rank_that_is_lost_or_stuck_fails_its_jobs_and_ends_the_daemon(start, home, fault, cause):
+    """Both links at once, so that their waits overlap."""
     # The load makes fewer calls than this, and the job far more.
-    timeout_ms = 3000 if fault == "hang_at" else None
-    daemon = start("llama", **SMALL, tp=2, link=link, link_timeout_ms=timeout_ms, env=machine(**{fault: 3000}))
-    failure = daemon.connect().refusal("generate", **{**ENDLESS, "tokens": [1] * 200})
-    assert failure.blame == 0 and cause in failure.message and "cuda:" in failure.message
-    assert daemon.wait() > 0
+    flags = {**SMALL, "tp": 2, "env": machine(**{fault: 3000}), "link_timeout_ms": 3000 if fault == "hang_at" else None}
+    daemons = [
+        start("llama", link=link, socket=home.path / f"{link}.sock", state_dir=home.path / link, **flags)
+        for link in ("host", "nccl")
+    ]
+    clients = [daemon.connect() for daemon in daemons]
+    calls = [client.send("generate", **{**ENDLESS, "tokens": [1] * 200}) for client in clients]
+    for daemon, client, call in zip(daemons, clients, calls, strict=True):
+        with pytest.raises(RpcError, match=cause) as failure:
+            client.result(call)
+        assert failure.value.blame == 0 and "cuda:" in failure.value.message
+        assert daemon.wait() > 0
 
 
 def test_the_daemon_ends_without_waiting_for_its_one_stuck_card(start):
