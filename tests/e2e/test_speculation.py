@@ -64,9 +64,8 @@ def test_replies_that_repeat_themselves_are_drafted_by_default(start, model):
     habit = {"logit_bias": {"5": 100, "6": 100}}
     # A daemon's first draft does not depend on the clock, and this prompt makes it a wrong one.
     requests = [job([5, 7] * 20, 3, logit_bias={"5": 100})]
-    requests += [
-        job([5] * 40, 40, logit_bias={"5": 100})
-    ]  # so sure a draft is tried however slow the steps have seemed
+    # So sure a draft is tried however slow the steps have seemed.
+    requests += [job([5] * 40, 40, logit_bias={"5": 100})]
     requests += [job(words(i, 9 * i + 1), 150, temperature=i / 4, seed=i, **habit) for i in range(4)]
     wanted = plain_results(start, model, requests)
     client = start(model, slots=3).connect()

@@ -8,9 +8,8 @@
 #include "base/file.h"
 #include "base/rng.h"
 #include "engine/model/placement.h"
-#include "tests/kernel/harness.h"
+#include "tests/kernel/fixture.h"
 
-#define VOCABULARY 512
 #define CONTEXT 384
 #define NPY_HEADER_BYTES 128
 
@@ -56,35 +55,12 @@ static struct golden read_golden(const char *name)
     return g;
 }
 
-static void close_device(void *dev)
-{
-    ((struct device *)dev)->close(dev);
-}
-
-static void close_file(void *file)
-{
-    gguf_close(file);
-}
-
-static void close_model(void *model)
-{
-    model_free(model);
-}
-
 static struct model *read_model(const struct golden *g)
 {
-    struct findings findings = { 0 };
-    struct error err;
     char path[128];
 
     snprintf(path, sizeof path, "tests/data/%s%s", g->name, g->file);
-    struct gguf *file = gguf_open(path, &findings);
-    struct model *model = file ? model_read(file, &findings) : NULL;
-
-    test_defer(close_file, file);
-    test_defer(close_model, model);
-    CHECK_OK(findings_check(&findings, &err), err);
-    return model;
+    return fixture_model(path);
 }
 
 /* Two slots, whose pages are interleaved and in descending order. */
@@ -94,7 +70,7 @@ static struct model *load_on(struct device *dev, const struct golden *g, struct 
     struct model *model = read_model(g);
     struct error err;
 
-    test_defer(close_device, dev);
+    test_defer_device(dev);
     CHECK_OK(model_plan(model, dev, &plan, &err), err);
     CHECK_OK(model_load(model, NULL, NULL, &err), err);
     page_tokens = plan.page_tokens;
