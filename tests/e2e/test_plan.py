@@ -7,7 +7,7 @@ import shlex
 import subprocess
 
 import pytest
-from harness import DATA, SANITIZER_MARKS
+from harness import DATA, ROOT, SANITIZER_MARKS
 from real_size import save_real
 from test_device import machine
 
@@ -41,6 +41,17 @@ def test_the_real_header_fits_five_46_gb_cards_and_the_built_in_shapes_agree(dsd
     assert real["ranks"] == built_in["ranks"]
     assert max(rank["read_bytes"] for rank in real["ranks"]) <= 3.5e9
     assert real["host"]["table_bytes"] == 135_172_021_600
+
+
+def test_the_manuals_recipes_for_the_built_in_shapes_are_what_it_plans(dsd):
+    recipes = re.findall(r"^\| V4\.1 \| `(.*)` \| `(.*)` \| (.*) \|$", (ROOT / "docs/placement.md").read_text(), re.M)
+    assert recipes
+    for hardware, placement, figures in recipes:
+        plan = dsd(hardware)
+        assert placement == "--tp {} --layer-split {} --cpu-moe {}".format(*mesh(plan)).removesuffix(" --cpu-moe 0")
+        planned = [plan["context"], *(plan["estimate"][f"{part}_tokens_per_second"] for part in ("decode", "prefill"))]
+        rounded = [float(figure.replace(",", "")) for figure in figures.split("|")]
+        assert rounded == pytest.approx(planned, rel=0.1), hardware
 
 
 def test_the_chunk_shrinks_before_experts_leave_the_cards(dsd):
