@@ -162,7 +162,7 @@ def test_stopping_gives_every_job_its_final_event(start, how):
     assert daemon.wait() == 0
 
 
-def test_an_idle_daemon_is_asleep(start):
+def test_an_idle_daemon_is_asleep(start, build):
     daemon = start("llama", threads=2)
     daemon.connect().call("generate", **ENDLESS, max_tokens=2)
     daemon.connect(hello=False).sock.sendall(b"\x94")
@@ -174,7 +174,8 @@ def test_an_idle_daemon_is_asleep(start):
     def nothing_wakes():
         before = states()
         time.sleep(0.6)  # longer than a tick of the thread that keeps time
-        return states() == before and all("(sleeping)" in state for state, *_ in before)
+        awake = [old != new or "(sleeping)" not in new[0] for old, new in zip(before, states(), strict=True)]
+        return sum(awake) <= (build.name == "tsan")  # which has a thread of its own that ticks
 
     wait_until(nothing_wakes)
 
