@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 
+#define MAX_BACKLOG 256 /* a disk this many errands behind is not told of hits, or a hung one would cost memory */
 #define ID_DIGITS 16
 
 struct space *space_get(struct cache *cache, const struct cache_key *key, const char *owner)
@@ -149,7 +150,7 @@ void checkpoint_touch(struct cache *cache, struct checkpoint *c)
     list_append(cache->by_use.next, &c->by_use);
     tree_touch(c->node);
     offer(cache, c, true);
-    if (c->written)
+    if (c->written && cache->n_errands < MAX_BACKLOG)
         persist_tend(cache, ERRAND_TOUCH, &c->name, checkpoint_record_kind(c));
 }
 

@@ -204,6 +204,25 @@ def test_a_disk_that_hangs_stalls_no_job(start, home):
     assert pipe.read_bytes().startswith(b"DSDC")
 
 
+@pytest.mark.parametrize(("hits_before", "recorded"), [(0, True), (256, False)])
+def test_hits_do_not_pile_up_behind_a_disk_that_hangs(start, home, hits_before, recorded):
+    run_once(start)
+    (name,) = (path.name for path in files(home, "*.checkpoint"))
+    shutil.rmtree(home.cache_dir)
+    daemon, other = start(), job(words(2, 10), 1)
+    client = daemon.connect()
+    client.call("generate", **other)
+    wait_until(lambda: files(home, "*.checkpoint"))
+    (watched,) = files(home, "*.checkpoint")
+    os.utime(watched, (0, 0))
+    os.mkfifo(pipe := watched.with_name(f"{name}.tmp"))
+    for request in [REQUEST] * (1 + hits_before) + [other]:
+        client.call("generate", **request)
+    pipe.read_bytes()
+    daemon.stop()
+    assert (watched.stat().st_mtime > 0) == recorded
+
+
 def test_a_disk_that_hangs_holds_up_a_stop_only_for_its_limit(start, home):
     run_once(start)
     (name,) = (path.name for path in files(home, "*.checkpoint"))
