@@ -84,7 +84,8 @@ static void stream(struct mixing *m)
 
 /* ---- The sublayer */
 
-/* Outside a step, ops are rehearsed or recorded. A rehearsal must meet whole experts if any step could. */
+/* Outside a step, ops are only rehearsed or recorded, and nothing is streamed. A rehearsal must still learn the scratch
+ * memory of whole experts if a step could compute any: always while planning, and at load if long passes stream. */
 static bool mix_hosted(const struct step *s, float *out, const struct mixture *all, const struct source *in,
                        const struct routed *routed)
 {
@@ -93,6 +94,7 @@ static bool mix_hosted(const struct step *s, float *out, const struct mixture *a
     const struct mail_ops *mail = s->device->mail;
     const bool is_long = hosted_streams(&model->plan) && s->n_rows >= model->plan.hosting.stream_rows;
     const bool in_step = model->offload && model->offload->step_rows, streams = is_long && in_step;
+    const bool reads_cache = rank->budget.cache_bytes || !model->offload || (is_long && !in_step);
     const struct ffn cached = routed_ffn(routed, routed->table);
     struct mixing m = { s, routed, all, { .x = in->x, .X = in->x, .width = in->width }, out, false };
     struct mixture routing = *all;
@@ -102,8 +104,7 @@ static bool mix_hosted(const struct step *s, float *out, const struct mixture *a
     if (rank->index == 0)
         mail->post(s, &rank->depot.box, (struct letter){ routed->layer, s->n_rows, streams ? 0 : in->width },
                    &all->routes, in->x);
-    add_networks(&m, all->shared,
-                 rank->budget.cache_bytes || !model->offload || (is_long && !in_step) ? &cached : NULL);
+    add_networks(&m, all->shared, reads_cache ? &cached : NULL);
     if (streams)
         stream(&m);
     if (rank->index == 0)

@@ -7,14 +7,14 @@
 
 /* ---- Steps */
 
-/* Returns how many of the first n routes no card has. */
-static int find_misses(const struct offload *o, int layer, int n_routes, int n)
+/* Copies `routes` to `misses`, with -1 for each that a card has. Returns the misses among the first n_counted. */
+static int find_misses(const struct offload *o, int layer, int n_routes, int n_counted)
 {
     int n_misses = 0;
 
     for (int i = 0; i < n_routes; i++) {
         o->misses[i] = residency_slot(o->residency, layer, o->routes[i]) < 0 ? o->routes[i] : -1;
-        n_misses += i < n && o->misses[i] >= 0;
+        n_misses += i < n_counted && o->misses[i] >= 0;
     }
     return n_misses;
 }
@@ -64,7 +64,7 @@ static void close_mailboxes(const struct model *model)
             __atomic_store_n(&rank->depot.box.slip->late, 1, __ATOMIC_RELAXED);
 }
 
-/* Whoever waited for a card that waited for the host has failed too, but is not the cause. */
+/* A late answer from the host replaces any other error: ranks that waited for that card have failed only in turn. */
 bool offload_end_step(struct model *model, bool ok, struct error *err)
 {
     struct offload *o = model->offload;
@@ -117,7 +117,7 @@ static bool open_mailbox(struct rank *rank, struct error *err)
     return true;
 }
 
-/* The layers' tables end the rank's, which starts with that of its window. */
+/* The depot's table starts with the window's entries. Each layer takes its own from the other end. */
 static bool open_layers(struct rank *rank, struct error *err)
 {
     const void **end = rank->depot.table + hosted_table_bytes(rank) / sizeof *end;

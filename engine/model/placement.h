@@ -9,6 +9,9 @@
 
 #include "engine/model/model.h"
 
+/* If no context is asked for, a plan gives up speed before it gives a shorter one than this. */
+#define FAIR_CONTEXT 32768
+
 /* The memory that one rank may use. */
 struct room {
     const char *name;

@@ -203,7 +203,7 @@ struct rank model_read_whole(struct model *model, struct findings *findings);
 /* The share of the rank at `index`. What does not divide goes to the ranks from `turn` on. */
 struct share share_deal(int units, int tp, int index, int turn);
 
-/* ---- placement.c */
+/* ---- budget.c */
 
 bool rank_has_layer(const struct rank *rank, int layer);
 bool rank_holds_weight(const struct rank *rank, const struct binding *binding);
@@ -218,6 +218,10 @@ size_t store_ring_bytes(const struct store *store);
 size_t state_rings_bytes(const struct state *state, const struct model_plan *plan);
 size_t store_page_bytes(const struct store *store, const struct model_plan *plan);
 size_t rank_parcel_bytes(const struct rank *rank);
+/* Gives a rank these layers, and works out its budget but for the history and the cache of experts. */
+void rank_assign(struct rank *rank, const struct room *room, int first_layer, int end_layer);
+/* All that is neither weights, history nor that cache. */
+uint64_t budget_working_bytes(const struct budget *b);
 
 /* ---- hosted.c */
 

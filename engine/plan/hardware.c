@@ -36,8 +36,8 @@ bool hardware_is_live(const struct hardware *hw)
 
 /* ---- Cards */
 
-/* Links come in powers of two. Rounding to one keeps the choice, and with it the checkpoints, the same at each start.
- */
+/* Links' rates differ by powers of two. Rounding to one keeps the placement, and so the checkpoints, the same from one
+ * start to the next. */
 static double nearest_link(double gb_s)
 {
     return USUAL_LINK_GB_S * exp2(round(log2(gb_s / USUAL_LINK_GB_S)));

@@ -66,7 +66,7 @@ static void add_cards(struct buf *out, struct trial *t, struct wish wish)
             layout->cards[i].gpu = i;
         }
         if (layout_fit(layout, t->model, &wish, t->hw, &(struct error){ 0 })) {
-            buf_printf(out, ", or on %d cards like %s", n, t->hw->cards[0].name);
+            buf_printf(out, ", or in stages on %d cards like %s", n, t->hw->cards[0].name);
             return;
         }
     }

@@ -12,7 +12,6 @@
 #define CARD_GRANULE (2 << 20)
 
 #define FAST_ENOUGH 100          /* tokens a second, at which a model is left on one card */
-#define FAIR_CONTEXT 32768       /* a shorter one counts against a layout, unless it was asked for */
 #define LONG_PROMPT_TOKENS 16384 /* by which chunks are compared; meshes are by SPEED_PROMPT_TOKENS */
 #define REPLY_SHARE 0.125        /* of the length of its prompt */
 #define RANK_PENALTY 0.04        /* a further card must save this share of the time */
