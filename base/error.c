@@ -5,12 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ELLIPSIS "..."
+#include "base/utf8.h"
 
-static bool continues_character(char byte)
-{
-    return ((unsigned char)byte & 0xC0) == 0x80;
-}
+#define ELLIPSIS "..."
 
 /* `whole` is longer than a message, and is cut between characters. */
 static void keep_both_ends(struct error *err, const char *whole, size_t len)
@@ -18,8 +15,8 @@ static void keep_both_ends(struct error *err, const char *whole, size_t len)
     size_t head = (sizeof err->msg - sizeof ELLIPSIS) / 2, tail = len - head;
 
     for (int i = 0; i < 3; i++) {
-        head -= continues_character(whole[head]);
-        tail += continues_character(whole[tail]);
+        head -= utf8_continues(whole[head]);
+        tail += utf8_continues(whole[tail]);
     }
     snprintf(err->msg, sizeof err->msg, "%.*s" ELLIPSIS "%s", (int)head, whole, whole + tail);
 }

@@ -5,6 +5,12 @@
 
 #define UTF8_BOM "\xEF\xBB\xBF"
 
+/* Whether a byte is one of a character's later ones. */
+static inline bool utf8_continues(unsigned char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
 bool utf8_valid(struct str s);
 /* Without the byte order mark that some editors put first. */
 struct str utf8_without_bom(struct str s);

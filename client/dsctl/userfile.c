@@ -82,20 +82,15 @@ bool userfile_text(struct buf *out, const char *path, struct error *err)
            (check_encoding(buf_str(out), 1, err) || error_prefix(err, "%s", userfile_name(path)));
 }
 
-static bool continues_character(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
 /* Whole characters of the line that holds the byte `at`. */
 static struct str surroundings(struct str text, size_t at)
 {
     size_t start = at, end = at;
 
     while (start > 0 && text.data[start - 1] != '\n' &&
-           (at - start < QUOTED_BEFORE || continues_character(text.data[start])))
+           (at - start < QUOTED_BEFORE || utf8_continues(text.data[start])))
         start--;
-    while (end < text.len && text.data[end] != '\n' && (end - at < QUOTED_AFTER || continues_character(text.data[end])))
+    while (end < text.len && text.data[end] != '\n' && (end - at < QUOTED_AFTER || utf8_continues(text.data[end])))
         end++;
     return (struct str){ text.data + start, end - start };
 }

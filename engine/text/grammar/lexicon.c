@@ -18,7 +18,7 @@ static size_t plain_length(struct str spelling)
 
         if (byte < ' ' || byte == '"' || byte == '\\' || byte == '<')
             return 0;
-        length += (byte & 0xC0) != 0x80;
+        length += !utf8_continues(byte);
     }
     return length <= PLAIN_MAX_LENGTH && utf8_valid(spelling) ? length : 0;
 }

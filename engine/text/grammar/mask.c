@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
+
 #define TWIGS_PER_WORK 4 /* where a pattern alone decides */
 
 struct search {
@@ -78,7 +80,7 @@ static int64_t try_twigs_by_first_bytes(uint32_t *restrict mask, struct trie tri
 
     for (const struct twig *twig = trie.twigs; twig < trie.twigs + trie.n_twigs; n_tried++) {
         const struct place before = places[twig->depth];
-        unsigned begins = (twig->byte & 0xC0) != 0x80, token = (unsigned)MAX(twig->token, 0);
+        unsigned begins = !utf8_continues(twig->byte), token = (unsigned)MAX(twig->token, 0);
         unsigned moved = pattern_next(&pattern, before.state, MIN(twig->byte, FIRST_WIDE));
         const struct place place = { (moved & -begins) | (before.state & (begins - 1)), before.length + (int)begins };
 

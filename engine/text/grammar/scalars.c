@@ -1,6 +1,7 @@
 /* The nodes for null, booleans, numbers and strings. */
 #include <string.h>
 
+#include "base/utf8.h"
 #include "engine/text/grammar/compiler.h"
 
 int words_compare(const void *left, const void *right)
@@ -106,7 +107,7 @@ static bool string_fits(const struct node *node, struct str text)
     int32_t length = 0;
 
     for (size_t at = 0; at < text.len; at++)
-        length += (text.data[at] & 0xC0) != 0x80;
+        length += !utf8_continues(text.data[at]);
     return length >= node->min && length <= node->max && (!node->pattern || pattern_matches(node->pattern, text));
 }
 
