@@ -4,7 +4,8 @@
 #include "engine/model/rank.h"
 
 #define STORE_ALIGNMENT 64
-#define LAYER_KERNELS 24       /* for a few dozen rows, with the collectives */
+#define LAYER_KERNELS 24       /* for a few dozen rows, with the collectives and hosted experts */
+#define POOLING_KERNELS 6      /* more, for each of a layer's poolings: to make its rows, and to select among them */
 #define KERNEL_BYTES (8 << 10) /* that the driver keeps for each in a graph */
 
 /* ---- What a rank holds */
@@ -135,9 +136,11 @@ static void count_arrays(struct budget *b, const struct rank *rank, const struct
 static uint64_t replays_bytes(const struct rank *rank)
 {
     const uint64_t n = 2 * (uint64_t)(31 - __builtin_clz((unsigned)rank->model->plan.max_draws)) + 1;
-    const int layers = rank->budget.end_layer - rank->budget.first_layer + 1;
+    int kernels = (rank->budget.end_layer - rank->budget.first_layer + 1) * LAYER_KERNELS;
 
-    return n * layers * LAYER_KERNELS * KERNEL_BYTES;
+    for (const struct state *state = rank->states; state; state = state->next)
+        kernels += state->pending_ratio && rank_has_layer(rank, state->layer) ? POOLING_KERNELS : 0;
+    return n * kernels * KERNEL_BYTES;
 }
 
 void rank_assign(struct rank *rank, const struct room *room, int first_layer, int end_layer)

@@ -1,5 +1,5 @@
-/* What steps cost in launches and memory. The model has the real 40 layers, widths, types and 384 experts; its weights
- * are never read, and its steps are recorded but never run. */
+/* What steps cost in launches and memory. The hollow model has V4.1's 40 layers, widths, types and 384 experts. No
+ * weights are read, and steps are recorded but never run. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -40,7 +40,7 @@ static void forbid_experts(const struct model *model)
     const uintptr_t page = (uintptr_t)getpagesize();
 
     for (const struct binding *b = model->ranks->bindings; b; b = b->next)
-        if (b->weight && b->use == WEIGHT_EXPERTS)
+        if (b->weight && b->use == WEIGHT_EXPERTS && b->tensor->bytes > 2 * page)
             mprotect((char *)b->tensor->data + -(uintptr_t)b->tensor->data % page, b->tensor->bytes - 2 * page,
                      PROT_NONE);
 }
@@ -60,7 +60,7 @@ static struct model *hollow_model(void)
 }
 
 /* It lasts until the test ends. */
-static struct model *load_hollow(struct model_plan *plan)
+static struct model *load_unread(struct model *(*read)(void), struct model_plan *plan)
 {
     struct sim_settings settings = sim_presets();
     struct error err;
@@ -68,7 +68,7 @@ static struct model *load_hollow(struct model_plan *plan)
     settings.memory_mib = 256 << 10;
     sim_configure(settings);
     struct device *dev = rig_target()->dev;
-    struct model *model = hollow_model();
+    struct model *model = read();
 
     spy = (struct spy){ .original = *dev };
     dev->load = load_nothing;
@@ -81,11 +81,16 @@ static struct model *load_hollow(struct model_plan *plan)
     return model;
 }
 
+static struct model *small_v4(void)
+{
+    return fixture_model("tests/data/deepseek4.gguf");
+}
+
 static void record_steps(struct model_plan *plan)
 {
     const void *mark = test_mark();
 
-    load_hollow(plan);
+    load_unread(hollow_model, plan);
     test_release(mark);
 }
 
@@ -114,7 +119,8 @@ static void the_scratch_memory_of_the_largest_step_serves_the_smaller_ones(void)
 static void a_long_chunk_at_the_longest_context_stays_within_a_cards_limits(void)
 {
     enum { CHUNK = 8192 };
-    struct model *model = load_hollow(&(struct model_plan){ .slots = 1, .chunk = CHUNK, .context = 1 << 20 });
+    struct model *model =
+        load_unread(hollow_model, &(struct model_plan){ .slots = 1, .chunk = CHUNK, .context = 1 << 20 });
     struct rank *rank = model->ranks;
     struct batch batch = { 0 };
     struct error err;
@@ -129,13 +135,27 @@ static void a_long_chunk_at_the_longest_context_stays_within_a_cards_limits(void
 }
 
 /* Or a plan that just fits would fail at the very end of its load. */
+static void check_room_for_graphs(int layers)
+{
+    enum { OF_OTHER_PLACEMENTS = 6 }; /* kernels a layer: two sums among ranks, and four for hosted experts */
+    const uint64_t wanted = spy.counted * (8 << 10);
+    const uint64_t spare = (uint64_t)spy.n_recordings * layers * OF_OTHER_PLACEMENTS * (8 << 10);
+
+    CHECK_THAT(spy.planned_bytes >= wanted + spare && spy.planned_bytes < 2 * wanted, "%s for %d kernels",
+               size_text(spy.planned_bytes).text, (int)spy.counted);
+}
+
 static void the_plan_leaves_8_kib_for_each_kernel_of_each_graph(void)
 {
     record_steps(&(struct model_plan){ .slots = 16, .chunk = 64, .context = 1 << 16 });
-    const uint64_t wanted = spy.counted * (8 << 10);
+    check_room_for_graphs(LAYERS);
+}
 
-    CHECK_THAT(spy.planned_bytes >= wanted && spy.planned_bytes < 2 * wanted, "%s for %d kernels",
-               size_text(spy.planned_bytes).text, (int)spy.counted);
+static void the_plan_counts_the_kernels_of_layers_that_pool(void)
+{
+    struct model *model = load_unread(small_v4, &(struct model_plan){ .slots = 16, .chunk = 64, .context = 1 << 16 });
+
+    check_room_for_graphs(model_info(model)->layers);
 }
 
 static void a_prompt_takes_two_tensor_core_launches_for_all_experts(void)
@@ -164,6 +184,7 @@ int main(int argc, char **argv)
         TEST(the_scratch_memory_of_the_largest_step_serves_the_smaller_ones),
         TEST(a_long_chunk_at_the_longest_context_stays_within_a_cards_limits),
         TEST(the_plan_leaves_8_kib_for_each_kernel_of_each_graph),
+        TEST(the_plan_counts_the_kernels_of_layers_that_pool),
         TEST(a_prompt_takes_two_tensor_core_launches_for_all_experts),
     };
 
