@@ -45,10 +45,13 @@ static void write_answer(struct stream *stream, struct str text)
     stream->text_open = text.data[text.len - 1] != '\n';
 }
 
-static void write_call(struct stream *stream, json_object *call)
+static void on_call(struct stream *stream, json_object *call)
 {
     struct buf line = { 0 };
 
+    if (!stream->answer->calls)
+        stream->answer->calls = json_object_new_array();
+    json_append(stream->answer->calls, J(call));
     json_add_line(&line, call);
     close_line(stdout, &stream->text_open);
     write_answer(stream, buf_str(&line));
@@ -65,7 +68,7 @@ static void on_delta(struct stream *stream, json_object *event)
     buf_add_str(&stream->answer->text, json_str(event, "text"));
     write_answer(stream, json_str(event, "text"));
     if (call)
-        write_call(stream, call);
+        on_call(stream, call);
 }
 
 static void on_queued(struct stream *stream, json_object *event)
@@ -149,6 +152,7 @@ void answer_free(struct answer *answer)
 {
     buf_free(&answer->text);
     buf_free(&answer->reasoning);
+    json_object_put(answer->calls);
     json_object_put(answer->result);
 }
 

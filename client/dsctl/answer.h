@@ -8,6 +8,7 @@ struct answer {
     bool hide_text, hide_reasoning;
     bool end_line;              /* even where stdout is not a terminal */
     struct buf text, reasoning; /* as far as they came, also after a failure */
+    json_object *calls;         /* likewise: an array of tool calls, or NULL if there was none */
     bool line_open;             /* stdout was left without a final line feed */
     json_object *result;
 };

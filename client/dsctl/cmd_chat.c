@@ -54,6 +54,8 @@ static void keep_reply(struct chat *chat, const struct answer *answer)
 
     if (answer->reasoning.len)
         json_set_str(message, "reasoning_content", buf_str(&answer->reasoning));
+    if (answer->calls)
+        json_set(message, "tool_calls", J(answer->calls));
 }
 
 static void comment_on(const struct chat *chat, json_object *result)
@@ -62,6 +64,9 @@ static void comment_on(const struct chat *chat, json_object *result)
 
     if (reason)
         term_notice("the reply was cut off: %s", reason);
+    if (json_count(json_at(result, "tool_calls")))
+        term_notice(
+            "chat runs no tools; to give a result, /save, add a \"tool\" message to the file, /load and /retry");
     if (args_flag(chat->args, "stats"))
         answer_print_stats(result);
 }
@@ -75,7 +80,7 @@ static bool reply(struct chat *chat, struct error *err)
     if (!json_at(request, "priority"))
         json_set_text(request, "priority", "interactive");
     bool ok = answer_stream(&answer, chat->args, "dsctl-chat", request, err);
-    chat->unanswered = !ok && !answer.text.len;
+    chat->unanswered = !ok && !answer.text.len && !answer.calls;
     if (!chat->unanswered)
         keep_reply(chat, &answer);
     if (ok)

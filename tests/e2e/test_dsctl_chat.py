@@ -57,6 +57,21 @@ def test_retry_replaces_the_reply_with_another(dsctl):
     assert reply != saved(dsctl, "first.json")["messages"][1]
 
 
+def test_a_tool_call_stays_in_the_conversation_and_can_be_answered(dsctl):
+    tools = [{"name": "f", "strict": True, "parameters": {"type": "object", "additionalProperties": False}}]
+    (dsctl.home.path / "c.json").write_text(json.dumps({"messages": [], "tools": tools}))
+    flags = ("--messages", "c.json", "--tool-choice", "f", "--no-parallel-tool-calls", "--no-thinking", "--seed", 1)
+    first = dsctl("chat", *flags, stdin=b"one\n/save c.json\n")
+    call, chat = json.loads(first.out), saved(dsctl)
+    assert chat["messages"][-1]["tool_calls"] == [call]
+    assert "runs no tools" in first.err
+    chat["messages"].append({"role": "tool", "tool_call_id": call["id"], "content": "result"})
+    (dsctl.home.path / "c.json").write_text(json.dumps(chat))
+    dsctl("chat", stdin=b"/load c.json\n/retry\ntwo\n/save c.json\n")
+    assert saved(dsctl)["messages"][:3] == chat["messages"]
+    assert [message["role"] for message in saved(dsctl)["messages"][3:]] == ["assistant", "user", "assistant"]
+
+
 @pytest.mark.parametrize("line", ["/frob", "/save", "/retry", "/load absent", "/think purple", "/help me"])
 def test_a_script_ends_at_its_first_failure(dsctl, line):
     done = dsctl(*CHAT, "--no-thinking", stdin=f"{line}\nnever sent\n".encode(), status=BAD_REQUEST)
