@@ -56,16 +56,17 @@ static void read_as_model(const struct gguf *file)
     findings_free(&findings);
 }
 
-static void read_as_drafter(const struct gguf *file)
+/* `findings` holds what opening the file found, as it does in the daemon. */
+static void read_as_drafter(const struct gguf *file, struct findings *findings)
 {
-    struct findings findings = { 0 };
-    struct model *model = model_read(drafters_model, &findings);
+    struct findings none = { 0 };
+    struct model *model = model_read(drafters_model, &none);
 
-    if (model_add_drafter(model, file, &findings))
+    if (model_add_drafter(model, file, findings))
         plan(model);
     else
         model_free(model);
-    findings_free(&findings);
+    findings_free(&none);
 }
 
 static void write_prompts(const struct text *text)
@@ -105,7 +106,10 @@ void fuzz_one(struct str input)
 
     if (file) {
         gguf_string(gguf_value(file, "general.architecture"), 0, &architecture);
-        (str_is(architecture, DSPARK_ARCHITECTURE) ? read_as_drafter : read_as_model)(file);
+        if (str_is(architecture, DSPARK_ARCHITECTURE))
+            read_as_drafter(file, &findings);
+        else
+            read_as_model(file);
         read_as_text(file);
     }
     gguf_close(file);
