@@ -102,6 +102,15 @@ static bool import_checkpoint(struct cache *cache, const struct map *pages, cons
     return ok;
 }
 
+static size_t count_stale(struct cache *cache)
+{
+    size_t n = 0;
+
+    LIST_EACH (struct checkpoint, c, &cache->by_use, by_use)
+        n += c->space->stale != NULL;
+    return n;
+}
+
 void import_directory(struct cache *cache)
 {
     size_t n, n_broken = 0;
@@ -121,8 +130,9 @@ void import_directory(struct cache *cache)
             persist_tend(cache, ERRAND_DELETE, &records[i].header.name, RECORD_PAGE);
         record_free(&records[i]);
     }
-    log_info("cache: checkpoints on disk: %zu (%s); incomplete and deleted: %zu", cache->by_name.count,
-             size_text(cache->ledgers[TIER_DISK].used).text, n_broken);
+    log_info(
+        "cache: checkpoints on disk: %zu (%s); of another model or other settings: %zu; incomplete and deleted: %zu",
+        cache->by_name.count, size_text(cache->ledgers[TIER_DISK].used).text, count_stale(cache), n_broken);
     map_free(&pages);
     free(records);
 }

@@ -153,6 +153,7 @@ def test_a_checkpoint_under_another_key_is_listed_and_is_a_miss_with_that_reason
     result = client.call("generate", **REQUEST)
     assert (cached(result), result["cache_miss"]) == (0, reason)
     daemon.stop()
+    assert daemon.stderr.count("of another model or other settings: 1;") == 1
     assert prefilled(run_once(start)[0]) == 1, "and it still serves its own key"
 
 
