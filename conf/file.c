@@ -1,6 +1,6 @@
 /* dsd.conf. inih tells headings, comments and keys apart, but it cuts long lines, joins an indented line to the one
  * before and knows no quotes. So it sees only the start of each line, unindented, and values are taken from the whole
- * line. Blanks that are not ASCII's, such as a no-break space, count as spaces, except inside a path. */
+ * line. Unusual blanks, such as a no-break space or a form feed, count as spaces, except inside a path. */
 #include "conf/settings.h"
 
 #include <ini.h>
@@ -36,6 +36,8 @@ static char *with_plain_blanks(struct str text)
 
         if (len > 1)
             memset(plain + i, ' ', len);
+        else if (strchr("\f\v", text.data[i])) /* inih takes these for an indent too */
+            plain[i] = ' ';
     }
     return plain;
 }

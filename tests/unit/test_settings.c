@@ -163,6 +163,7 @@ static void a_mistake_in_the_file_gives_its_line_and_cause(void **state)
     assert_refused(load_text("\r\n[a]\r\nslotz = 2\r\n"),
                    "dsd.conf:3: unknown setting \"slotz\"; the nearest is \"slots\"");
     assert_refused(load_text("slots = 2\n  chunk\nslotz = 1\n"), "dsd.conf:2: expected");
+    assert_refused(load_text("slots = 2\n\fchunk"), "dsd.conf:2: expected");
     assert_refused(load_text("slots = 2\n[b]\nSlots = 3\n"), "dsd.conf:3: slots: already set on line 1");
     assert_refused(load_text("model = \"a\n"), "quote");
     assert_refused(load_text("model = /a ; b/c.gguf\n"), "put the path in quotes");
@@ -198,7 +199,7 @@ static void add_untidy_line(struct buf *text, const char *key, const char *value
     const char *quote = PICK(rng, "", "\"", "'"), *end = PICK(rng, "\n", "\r\n", "\r");
 
     buf_printf(text, "%s%s", PICK(rng, "", "  ", "[Engine]", "\t; slots = 1", "#x"), end);
-    buf_puts(text, PICK(rng, "", "    ", "\t", "\u00A0\u00A0"));
+    buf_puts(text, PICK(rng, "", "    ", "\t", "\u00A0\u00A0", "\f", "\v"));
     for (; *key; key++)
         buf_printf(text, "%c", rng_below(rng, 2) ? *key : *key == '-' ? '_' : toupper(*key));
     buf_puts(text, PICK(rng, "=", " = ", "\t=\t", ": ", "\u00A0=\u202F"));
