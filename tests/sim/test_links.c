@@ -202,7 +202,7 @@ static void every_call_that_fails_does_so(void)
     check_failures(server_new(dense, (struct mesh){ 1, 2 }, LINK_AUTO, 1), SIM_PEERS_ABSENT, 1, 1);
     check_failures(server_new(dense, (struct mesh){ 2, 2 }, LINK_AUTO, 1), SIM_PEERS_WORKING, 1, 1);
     check_failures(hosting_server((struct mesh){ 1, 1 }), SIM_PEERS_ABSENT, 1, 1);
-    check_failures(hosting_server((struct mesh){ 1, 2 }), SIM_PEERS_WORKING, 1, 7);
+    check_failures(hosting_server((struct mesh){ 1, 2 }), SIM_PEERS_WORKING, 1, 1);
 }
 
 /* The last test is long, and runs only if it is named. */
