@@ -140,7 +140,7 @@ static uint64_t bytes_of_shards(const char *path)
 static void weigh_model(struct doctor *d, const char *path, bool has_card)
 {
     struct findings findings = { 0 };
-    struct gguf *file = gguf_open(path, &findings);
+    struct gguf *file = gguf_open_within(path, (size_t)d->config.max_gguf_entries, &findings);
     struct model *model = file ? model_read(file, &findings) : NULL;
 
     d->appetite.mapped_bytes = bytes_of_shards(path);

@@ -3,6 +3,7 @@
 #include "client/dsctl/report.h"
 #include "client/dsctl/table.h"
 #include "client/dsctl/term.h"
+#include "conf/config.h"
 #include "conf/hub.h"
 #include "conf/paths.h"
 #include "engine/model/model.h"
@@ -84,10 +85,21 @@ static void describe_findings(json_object *report, const struct findings *findin
     json_set_bool(report, "loadable", findings->n_errors == 0);
 }
 
+/* The daemon's own limit. A faulty dsd.conf is for `dsctl doctor` to report. */
+static size_t most_entries(void)
+{
+    struct config config;
+    struct error ignored;
+    size_t most = config_load(&config, 0, NULL, &ignored) ? (size_t)config.max_gguf_entries : GGUF_ENTRIES;
+
+    config_free(&config);
+    return most;
+}
+
 static json_object *examine(const char *path, struct findings *findings)
 {
     json_object *report = json_object_new_object();
-    struct gguf *file = gguf_open(path, findings);
+    struct gguf *file = gguf_open_within(path, most_entries(), findings);
     struct model *model = file ? model_read(file, findings) : NULL;
     struct text *text = file ? text_open(file, findings) : NULL;
 

@@ -86,6 +86,14 @@ def test_inspect_lists_all_missing_shards_at_once(dsctl, home):
     assert re.search("error: .*00003-of-00003", out)
 
 
+def test_inspect_holds_a_file_to_the_daemons_limit_of_entries(dsctl, home):
+    home.config.parent.mkdir(parents=True)
+    home.config.write_text("max-gguf-entries = 8\n")
+    assert "limit is 8 of each" in dsctl("inspect", DATA / "llama.gguf", status=FAILED).out
+    home.config.write_text("no-such-key = 8\n")
+    assert dsctl.json("inspect", DATA / "llama.gguf")["loadable"]
+
+
 def test_a_header_or_a_file_name_cannot_send_control_sequences_to_a_terminal(dsctl, home):
     model = home.path / "\x1b[1m\udcff.gguf"
     model.write_bytes((DATA / "micro.gguf").read_bytes().replace(b"synthetic micro", b"\x1b[2J\xc2\x9b\xffic micro"))
