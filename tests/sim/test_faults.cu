@@ -362,6 +362,51 @@ static void a_kernel_may_wait_for_another_stream(void)
     }
 }
 
+struct note {
+    int text, change;
+    volatile int is_asked, is_answered;
+};
+
+/* Were the fence no barrier to the compiler, it would read the text only once. */
+static __global__ void ask_host(note *n)
+{
+    if (threadIdx.x != 0)
+        return;
+    const int before = n->text;
+
+    n->is_asked = 1;
+    while (!n->is_answered) {
+    }
+    __threadfence_system();
+    n->change = n->text - before;
+}
+
+static void *answer(void *asked)
+{
+    note *n = static_cast<note *>(asked);
+
+    while (!__atomic_load_n(&n->is_asked, __ATOMIC_ACQUIRE))
+        sched_yield();
+    n->text++;
+    __atomic_store_n(&n->is_answered, 1, __ATOMIC_RELEASE);
+    return nullptr;
+}
+
+static void after_a_fence_a_kernel_sees_what_the_host_wrote(void)
+{
+    struct rig *rig = rig_target();
+    void *pinned;
+    pthread_t host;
+
+    CHECK(!cudaMallocHost(&pinned, sizeof(note)));
+    note *n = static_cast<note *>(memset(pinned, 0, sizeof(note)));
+    CHECK(!pthread_create(&host, nullptr, answer, n));
+    LAUNCH(rig->dev, ask_host, 1, WARP, 0, n);
+    rig_finish(rig);
+    CHECK(!pthread_join(host, nullptr) && n->change == 1);
+    CHECK(!cudaFreeHost(n));
+}
+
 static int count_mappings()
 {
     FILE *maps = fopen("/proc/self/maps", "r");
@@ -463,6 +508,7 @@ int main(int argc, char **argv)
         TEST(an_asynchronous_copy_lands_only_at_its_wait),
         TEST(a_missing_event_wait_spoils_the_result),
         TEST(a_kernel_may_wait_for_another_stream),
+        TEST(after_a_fence_a_kernel_sees_what_the_host_wrote),
         TEST(threads_that_wait_do_not_use_up_the_hosts_mappings),
         TEST(memory_that_was_never_written_holds_nan),
         TEST(launches_past_a_cards_limits_fail),
