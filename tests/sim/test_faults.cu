@@ -367,7 +367,8 @@ struct note {
     volatile int is_asked, is_answered;
 };
 
-/* Were the fence no barrier to the compiler, it would read the text only once. */
+/* Were the fence no barrier to the compiler, it would read the text only once. The wait does without
+ * sim_pause, as that call would be a barrier itself. */
 static __global__ void ask_host(note *n)
 {
     if (threadIdx.x != 0)
