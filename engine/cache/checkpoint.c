@@ -1,6 +1,7 @@
 /* The life of a checkpoint: who holds it, who pays for it, and when it goes. */
 #include "engine/cache/checkpoint.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -30,6 +31,7 @@ struct checkpoint *checkpoint_add(struct cache *cache, const struct checkpoint *
     struct checkpoint *c = xmemdup(draft, sizeof *draft);
 
     c->node = tree_insert(&cache->forest, &c->space->root, tokens, c->n_tokens);
+    assert(!c->node->item);
     c->node->item = c;
     tree_touch(c->node);
     map_put(&cache->by_name, MAP_KEY(c->name), c);

@@ -80,7 +80,8 @@ static inline enum record_kind checkpoint_record_kind(const struct checkpoint *c
 /* ---- checkpoint.c */
 
 struct space *space_get(struct cache *cache, const struct cache_key *key, const char *owner);
-/* Enters a checkpoint whose identity, sizes and times are set. A tier must hold it next. */
+/* Enters a checkpoint whose identity, sizes and times are set, and whose tokens are new to its space. A tier must hold
+ * it next. */
 struct checkpoint *checkpoint_add(struct cache *cache, const struct checkpoint *draft, const int32_t *tokens);
 const char *checkpoint_id(const struct checkpoint *c, struct arena *arena);
 void checkpoint_hold(struct cache *cache, struct checkpoint *c, enum tier tier);

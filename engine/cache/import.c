@@ -45,7 +45,7 @@ static bool is_sound(const struct cache *cache, const struct chain *chain)
     const struct pager *pager = &cache->pager;
     uint64_t n = (uint64_t)h->first + h->n_tokens;
 
-    if (n == 0 || h->aim < n || h->aim > 2 * MODEL_MAX_CONTEXT || map_get(&cache->by_name, MAP_KEY(h->name)))
+    if (n == 0 || h->aim < n || h->aim > 2 * MODEL_MAX_CONTEXT)
         return false;
     if (key_mismatch(&cache->key, &h->key))
         return true;
@@ -57,10 +57,32 @@ static bool is_sound(const struct cache *cache, const struct chain *chain)
            h->payload_bytes >= model_page_bytes(pager->model, (int)h->n_tokens) + windows;
 }
 
-static void add(struct cache *cache, const struct chain *chain)
+static int32_t *tokens_of(const struct chain *chain)
 {
     const struct record_header *h = &chain->own->header;
     int32_t *tokens = xcalloc((size_t)h->first + h->n_tokens, sizeof *tokens);
+
+    for (size_t i = 0; i < chain->n_pages; i++) {
+        size_t n = chain->pages[i]->header.n_tokens;
+
+        memcpy(tokens + i * n, chain->pages[i]->tokens, n * sizeof *tokens);
+    }
+    memcpy(tokens + h->first, chain->own->tokens, h->n_tokens * sizeof *tokens);
+    return tokens;
+}
+
+/* Names cannot tell: under another key, the same tokens may have been cut into pages of another length. */
+static bool is_known(struct cache *cache, const struct record_header *h, const int32_t *tokens)
+{
+    int n = (int)(h->first + h->n_tokens), n_common;
+    struct node *node = tree_walk(&cache->forest, &space_get(cache, &h->key, h->owner)->root, tokens, n, &n_common);
+
+    return n_common == n && node->depth == n && node->item;
+}
+
+static void add(struct cache *cache, const struct chain *chain, const int32_t *tokens)
+{
+    const struct record_header *h = &chain->own->header;
     struct checkpoint draft = {
         .name = h->name,
         .space = space_get(cache, &h->key, h->owner),
@@ -79,25 +101,24 @@ static void add(struct cache *cache, const struct chain *chain)
     for (size_t i = 0; i < chain->n_pages; i++) {
         const struct record_header *page = &chain->pages[i]->header;
 
-        memcpy(tokens + i * page->n_tokens, chain->pages[i]->tokens, page->n_tokens * sizeof *tokens);
         draft.last_page =
             page_named(&cache->pager, &page->name, draft.last_page, (int)page->n_tokens, page->payload_bytes);
         draft.last_page->written = true;
     }
-    memcpy(tokens + h->first, chain->own->tokens, h->n_tokens * sizeof *tokens);
     checkpoint_hold(cache, checkpoint_add(cache, &draft, tokens), TIER_DISK);
-    free(tokens);
 }
 
 static bool import_checkpoint(struct cache *cache, const struct map *pages, const struct record *own)
 {
     struct chain chain = { .own = own };
-    bool ok = follow(&chain, pages) && is_sound(cache, &chain);
+    int32_t *tokens = follow(&chain, pages) && is_sound(cache, &chain) ? tokens_of(&chain) : NULL;
+    bool ok = tokens && !is_known(cache, &own->header, tokens);
 
     if (ok)
-        add(cache, &chain);
+        add(cache, &chain, tokens);
     else
         persist_tend(cache, ERRAND_DELETE, &own->header.name, own->kind);
+    free(tokens);
     free(chain.pages);
     return ok;
 }

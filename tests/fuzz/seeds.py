@@ -85,6 +85,7 @@ def checkpoints() -> Seeds:
     for page in (16, 32, 64, 128, 256):
         for foreign in (0, 4):
             yield recipe(foreign, page) * 2 + recipe(foreign | 1, 5) + recipe(foreign | 2 | 8, 3)
+    yield recipe(4, 3) + recipe(4 | 1, 0) + recipe(4 | 1 | 8, 3)  # the same tokens, with and without a page
     yield recipe(1 | 64, 5) + b"\x20\x00\x01" + recipe(2 | 8 | 128, 3) + b"\x90\x01\x00"
 
 
